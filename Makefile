@@ -1,0 +1,56 @@
+PYTHON ?= python3
+# The public run files, which `make bench`, `make quality` and `make bundle` read.
+DATA ?= ../shared/data
+
+BIN := .venv/bin
+LINKS := $(addprefix forewarn/,schemas serving history streams training)
+READY := .venv/.installed
+
+.PHONY: install demo test lint format kafka bench quality bundle schemas lock
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt | $(LINKS)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Forewarn needs Python 3.11 or later: run make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+$(LINKS):
+	@ln -sfn ../$(@F) $@
+
+demo: $(READY)
+	@$(BIN)/forewarn demo
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+kafka: $(READY)
+	@$(BIN)/python -m infra.kafka.local
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
+
+quality: $(READY)
+	$(BIN)/python -m benchmarks.quality $(DATA)
+
+bundle: $(READY)
+	$(BIN)/python -m forewarn.training.default_bundle $(DATA) serving/default_bundle
+
+schemas: $(READY)
+	$(BIN)/python -m forewarn.schemas.json_schema schemas/json
+
+# Needs uv. The result holds for every platform and Python that the project supports.
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \
+		--no-annotate pyproject.toml --output-file constraints.txt

@@ -1,0 +1,1 @@
+"""Forewarn audits a fleet of LLM agents while they run."""

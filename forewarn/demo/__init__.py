@@ -1,0 +1,1 @@
+"""A simulated fleet, sent through the real pipeline."""

@@ -1,0 +1,1 @@
+"""HTTP: events in, history and health out."""

@@ -1,0 +1,1 @@
+"""What is said: events, the records that come out, run files, topics and limits."""

@@ -1,0 +1,1 @@
+"""Prefix in, verdict out: auditors, alarm rules and bundles. Nothing here knows Kafka."""

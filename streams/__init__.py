@@ -1,0 +1,1 @@
+"""The roles that read Kafka: worker, controller and recorder."""

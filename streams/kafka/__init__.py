@@ -1,0 +1,1 @@
+"""Brokers and the confluent-kafka clients that every role uses."""

@@ -1,0 +1,5 @@
+"""The role that owns runs.
+
+A record goes `agent` (Faust) -> `partition` -> `ordering` (the fold) -> `scheduler` (the audit),
+and `progress` decides when it may be acknowledged. `rebuild` restores a partition's runs.
+"""

@@ -1,0 +1,1 @@
+"""From runs with outcomes to a bundle: splits, fitting, calibration and metrics."""
