@@ -1,0 +1,39 @@
+"""Ids derive from what a record is about, so that work done twice gives the same id."""
+
+import base64
+from typing import NamedTuple
+
+import msgspec
+
+from forewarn.schemas.events import Step
+from forewarn.schemas.fields import AttemptNumber, StepNumber
+
+
+class AlarmOrigin(NamedTuple):
+    fleet: str
+    run_id: str
+    attempt: AttemptNumber
+    step: StepNumber
+    source: str
+
+
+def verdict_id(step: Step) -> str:
+    return f"{step.fleet}/{step.run_id}/{step.attempt}/{step.step}/{step.phase}"
+
+
+def alarm_id(step: Step, source: str) -> str:
+    """An id that is safe in a URL's path, and that `alarm_origin` reads back."""
+    origin = AlarmOrigin(step.fleet, step.run_id, step.attempt, step.step, source)
+    return base64.urlsafe_b64encode(msgspec.json.encode(origin)).rstrip(b"=").decode()
+
+
+def alarm_origin(alarm_id: str) -> AlarmOrigin | None:
+    """Where an alarm was raised, or None if this is no alarm's id."""
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(alarm_id + "=="), type=AlarmOrigin)
+    except (ValueError, RecursionError):
+        return None
+
+
+def intervention_id(alarm_id: str, action: str, state: str) -> str:
+    return f"{alarm_id}.{action}.{state}"

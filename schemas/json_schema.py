@@ -1,0 +1,36 @@
+"""Writes the JSON Schemas of events and records from their types: `make schemas`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from forewarn.schemas.events import Event
+from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Verdict
+
+_TYPES: dict[str, Any] = {
+    "event": Event,
+    **{kind.__struct_config__.tag: kind for kind in get_args(Event)},
+    "verdict": Verdict,
+    "alarm": Alarm,
+    "intervention": Intervention,
+    "dead-letter": DeadLetter,
+}
+
+
+def schema_files() -> dict[str, str]:
+    """Each file's name and text."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {
+        f"{name}.json": json.dumps(dialect | msgspec.json.schema(kind), indent=2) + "\n"
+        for name, kind in _TYPES.items()
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    for name, text in schema_files().items():
+        (folder / name).write_text(text, encoding="utf-8")

@@ -1,0 +1,11 @@
+"""Limits on input. docs/events.md lists them with what happens past each."""
+
+# An event fits into one record under Kafka's default `message.max.bytes` of 1 MiB.
+EVENT_BYTES = 1_000_000
+NESTING = 100
+STEPS_PER_RUN = 100_000
+NAME_CHARACTERS = 256
+TAGS_BYTES = 8_192
+EVENTS_PER_PAYLOAD = 100_000
+REQUEST_BYTES = 32 * 2**20
+RUN_LINE_BYTES = 256 * 2**20

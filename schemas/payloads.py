@@ -1,0 +1,165 @@
+"""The bytes of a request or a Kafka record: one event, an array of them, or one a line."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from forewarn.schemas import limits
+from forewarn.schemas.events import Event, Step
+
+_ONE: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_ARRAY = msgspec.json.Decoder(list[Event])
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
+_CAUSE_CHARACTERS = 300
+# Writing an event again grows it by less than this factor, the worst case being `1e15`.
+_MOST_GROWTH = 8
+
+
+class Malformed(ValueError):
+    """Input that is refused. The message is the cause."""
+
+
+class TooLarge(Malformed):
+    """Input that is refused for its size alone."""
+
+
+class Refusal(NamedTuple):
+    """`position` counts the payload's events from 0, and is None when all of it is refused."""
+
+    position: int | None
+    cause: Malformed
+
+    def __str__(self) -> str:
+        return str(self.cause) if self.position is None else f"event {self.position}: {self.cause}"
+
+
+def read_events(payload: bytes) -> tuple[list[Event], list[Refusal]]:
+    """Never raises: each event is returned or refused, whatever its neighbours are."""
+    try:
+        events = _ARRAY.decode(payload) if payload[:1] == b"[" else _ONE.decode_lines(payload)
+        if not 0 < len(events) <= limits.EVENTS_PER_PAYLOAD:
+            return _read_one_by_one(payload)
+        if len(payload) > limits.EVENT_BYTES // _MOST_GROWTH or (
+            payload.count(b"{") + payload.count(b"[") > limits.NESTING
+        ):
+            for event in events:
+                _check_limits(event)
+    except (ValueError, RecursionError):
+        return _read_one_by_one(payload)
+    return events, []
+
+
+def pack_events(events: Iterable[Event], size: int) -> Iterator[bytes]:
+    """Payloads of one event a line, each within `size` bytes unless it is a single event."""
+    lines: list[bytes] = []
+    used = 0
+    for event in events:
+        line = msgspec.json.encode(event)
+        if lines and used + len(line) > size:
+            yield b"\n".join(lines)
+            lines, used = [], 0
+        lines.append(line)
+        used += len(line) + 1
+    if lines:
+        yield b"\n".join(lines)
+
+
+def parse_json(text: bytes) -> Any:
+    """JSON as Python programs write it, lone surrogates included. NaN and Infinity are null."""
+    try:
+        return json.loads(text, parse_constant=lambda _: None)
+    except RecursionError:
+        raise Malformed(_TOO_DEEP) from None
+    except UnicodeDecodeError as error:
+        raise Malformed(f"not UTF-8: {error.reason} at byte {error.start}") from None
+    except ValueError as error:
+        raise Malformed(f"not JSON: {error}") from None
+
+
+def to_event(fields: Any) -> Event:
+    """Checks a parsed event. A null field counts as absent, and a lone surrogate as U+FFFD."""
+    if not isinstance(fields, dict):
+        raise Malformed("an event must be a JSON object")
+    present = {name: value for name, value in fields.items() if value is not None}
+    try:
+        event = _ONE.decode(_SURROGATE.sub("\ufffd", json.dumps(present, ensure_ascii=False)))
+    except RecursionError:
+        raise Malformed(_TOO_DEEP) from None
+    except ValueError as error:
+        raise Malformed(_shortened(str(error))) from None
+    _check_limits(event)
+    return event
+
+
+def _read_one_by_one(payload: bytes) -> tuple[list[Event], list[Refusal]]:
+    try:
+        values = _split(payload)
+    except Malformed as cause:
+        return [], [Refusal(None, cause)]
+    events, refusals = [], []
+    for position, value in enumerate(values):
+        try:
+            if isinstance(value, Malformed):
+                raise value
+            events.append(to_event(value))
+        except Malformed as cause:
+            refusals.append(Refusal(position, cause.with_traceback(None)))
+    return events, refusals
+
+
+def _split(payload: bytes) -> list[Any]:
+    """The payload's JSON values, with a Malformed in the place of a line that is none."""
+    if not payload.strip():
+        raise Malformed("empty: expected an event, an array of events, or one event a line")
+    try:
+        whole = parse_json(payload)
+    except Malformed:
+        lines = _within_count([line for line in payload.split(b"\n") if line.strip()])
+        values = [_parse_line(line) for line in lines]
+        # With no event on any line this is one broken document, and its fault is the cause.
+        if not any(isinstance(value, dict) and "type" in value for value in values):
+            raise
+        return values
+    return _within_count(whole) if isinstance(whole, list) else [whole]
+
+
+def _parse_line(line: bytes) -> Any:
+    try:
+        return parse_json(line)
+    except Malformed as cause:
+        return cause
+
+
+def _within_count(values: list[Any]) -> list[Any]:
+    if len(values) > limits.EVENTS_PER_PAYLOAD:
+        raise TooLarge(f"more than the limit of {limits.EVENTS_PER_PAYLOAD:,} events at once")
+    return values
+
+
+def _check_limits(event: Event) -> None:
+    if isinstance(event, Step):
+        level = [event.arguments, event.result, event.error]
+        for _ in range(limits.NESTING):
+            level = [
+                child
+                for value in level
+                if isinstance(value, dict | list)
+                for child in (value.values() if isinstance(value, dict) else value)
+            ]
+            if not level:
+                break
+        if any(isinstance(value, dict | list) for value in level):
+            raise Malformed(_TOO_DEEP)
+    size = len(msgspec.json.encode(event))
+    if size > limits.EVENT_BYTES:
+        raise TooLarge(f"{size:,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
+
+
+def _shortened(cause: str) -> str:
+    """Cuts the middle, where a long value is quoted: the end names the field."""
+    half = _CAUSE_CHARACTERS // 2
+    return cause if len(cause) <= _CAUSE_CHARACTERS else f"{cause[:half]}…{cause[-half:]}"

@@ -1,0 +1,23 @@
+"""The topics' names, and the key that keeps a run in one partition."""
+
+from typing import NamedTuple, Self
+
+DEFAULT_PREFIX = "forewarn"
+
+
+class Topics(NamedTuple):
+    steps: str
+    outcomes: str
+    verdicts: str
+    alarms: str
+    interventions: str
+    replies: str
+    dead_letters: str
+
+    @classmethod
+    def with_prefix(cls, prefix: str) -> Self:
+        return cls(*(f"{prefix}.{name.replace('_', '-')}" for name in cls._fields))
+
+
+def run_key(fleet: str, run_id: str) -> bytes:
+    return f"{fleet}/{run_id}".encode()
