@@ -1,0 +1,176 @@
+"""The audit itself. The stream, `forewarn audit` and training all go through `audit_steps`."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from forewarn.schemas.events import Step
+from forewarn.schemas.ids import alarm_id, verdict_id
+from forewarn.schemas.records import Alarm, Verdict
+from forewarn.schemas.runs import Run
+from forewarn.serving.auditor import Blame, Unaudited
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.prefix import Prefix
+from forewarn.serving.quotes import excerpt
+
+log = logging.getLogger(__name__)
+
+DEADLINE_SECONDS = 30.0
+SCORE_DIGITS = 6
+
+
+class Check(NamedTuple):
+    """A run's next step. `incomplete` says that something before it is missing."""
+
+    prefix: Prefix
+    step: Step
+    incomplete: bool = False
+
+
+class RunAudit(NamedTuple):
+    run: Run
+    verdicts: list[Verdict]
+    alarm: Alarm | None
+
+
+async def audit_steps(
+    bundle: Bundle, checks: Sequence[Check], now: datetime, deadline: float = DEADLINE_SECONDS
+) -> list[tuple[Verdict, Alarm | None]]:
+    """Audits one step of each of several runs. An auditor's fault gives `unaudited` verdicts."""
+    results: list[tuple[Verdict, Alarm | None]] = []
+    rule = bundle.manifest.rule
+    for (prefix, step, incomplete), score in zip(
+        checks, await _scores(bundle, checks, deadline), strict=True
+    ):
+        incomplete = incomplete or prefix.damaged
+        if isinstance(score, Unaudited):
+            results.append((unaudited(bundle, step, score.cause, now, incomplete), None))
+            prefix.note(step, None)
+            continue
+        verdict = Verdict(
+            id=verdict_id(step),
+            fleet=step.fleet,
+            run_id=step.run_id,
+            attempt=step.attempt,
+            time=now,
+            step=step.step,
+            phase=step.phase,
+            status="alarm" if rule.alarms(score) else "continue",
+            score=score,
+            bundle=bundle.id,
+            calibrated=prefix.calibrated,
+            incomplete=incomplete,
+        )
+        alarm = None
+        if verdict.status == "alarm" and prefix.open_alarm is None:
+            alarm = _alarm(prefix, step, verdict, await _blame(prefix, step, score, deadline))
+            prefix.open_alarm = alarm.id
+        prefix.note(step, score)
+        results.append((verdict, alarm))
+    return results
+
+
+def audit_runs(bundle: Bundle, runs: Iterable[Run]) -> Iterator[RunAudit]:
+    """Audits recorded runs step by step, as a worker would, and yields them in order."""
+    remaining = iter(runs)
+    with asyncio.Runner() as runner:
+        while batch := list(itertools.islice(remaining, bundle.auditor.batch_size)):
+            yield from runner.run(_audit_together(bundle, batch))
+
+
+def unaudited(bundle: Bundle, step: Step, cause: str, now: datetime, incomplete: bool) -> Verdict:
+    return Verdict(
+        id=verdict_id(step),
+        fleet=step.fleet,
+        run_id=step.run_id,
+        attempt=step.attempt,
+        time=now,
+        step=step.step,
+        phase=step.phase,
+        status="unaudited",
+        score=None,
+        bundle=bundle.id,
+        calibrated=False,
+        incomplete=incomplete,
+        cause=cause,
+    )
+
+
+async def _audit_together(bundle: Bundle, runs: list[Run]) -> list[RunAudit]:
+    prefixes = [Prefix(bundle, run.start) for run in runs]
+    verdicts: list[list[Verdict]] = [[] for _ in runs]
+    alarms: dict[int, Alarm] = {}
+    going = list(range(len(runs)))
+    for position in itertools.count():
+        going = [i for i in going if position < len(runs[i].steps)]
+        if not going:
+            break
+        checks = [
+            Check(prefixes[i], runs[i].steps[position], runs[i].start.from_step > 0) for i in going
+        ]
+        results = await audit_steps(bundle, checks, datetime.now(UTC))
+        for i, (verdict, alarm) in zip(going, results, strict=True):
+            verdicts[i].append(verdict)
+            if alarm is not None:
+                alarms[i] = alarm
+    return [RunAudit(run, verdicts[i], alarms.get(i)) for i, run in enumerate(runs)]
+
+
+async def _scores(
+    bundle: Bundle, checks: Sequence[Check], deadline: float
+) -> list[float | Unaudited]:
+    try:
+        async with asyncio.timeout(deadline):
+            scores = await bundle.auditor.score([(c.prefix.state, c.step) for c in checks])
+        if len(scores) != len(checks):
+            raise ValueError(f"{len(scores)} scores for {len(checks)} steps")
+        return [_checked(score) for score in scores]
+    except TimeoutError:
+        cause = f"the auditor gave no answer within {deadline:g} s"
+    except Exception as error:
+        cause = f"the auditor failed: {type(error).__name__}: {excerpt(str(error), 300)}"
+    log.warning("%d steps are unaudited: %s", len(checks), cause)
+    return [Unaudited(cause)] * len(checks)
+
+
+def _checked(score: float | Unaudited) -> float | Unaudited:
+    if isinstance(score, Unaudited):
+        return Unaudited(excerpt(score.cause, 300))
+    if not 0 <= score <= 1:
+        return Unaudited(f"the auditor gave the score {score}, which is not between 0 and 1")
+    return round(float(score), SCORE_DIGITS)
+
+
+async def _blame(prefix: Prefix, step: Step, score: float, deadline: float) -> Blame:
+    """An alarm is raised even when the auditor cannot explain it."""
+    try:
+        async with asyncio.timeout(deadline):
+            blame = await prefix.bundle.auditor.blame(prefix.state, step)
+        if blame is not None and 0 <= blame.step <= step.step:
+            return Blame(int(blame.step), excerpt(blame.reason, 2_000))
+    except Exception as error:
+        log.warning("the auditor could not explain an alarm: %r", error)
+    return prefix.steepest_rise(step, score)
+
+
+def _alarm(prefix: Prefix, step: Step, verdict: Verdict, blame: Blame) -> Alarm:
+    source = prefix.bundle.manifest.kind
+    return Alarm(
+        id=alarm_id(step, source),
+        fleet=step.fleet,
+        run_id=step.run_id,
+        attempt=step.attempt,
+        time=verdict.time,
+        step=step.step,
+        blamed_step=blame.step,
+        agent=step.agent if blame.step == step.step else prefix.agents.get(blame.step),
+        reason=blame.reason,
+        score=verdict.score,
+        source=source,
+        bundle=verdict.bundle,
+        calibrated=verdict.calibrated,
+        tags=prefix.tags,
+    )

@@ -1,0 +1,63 @@
+"""The interface that every auditor has. docs/auditors.md shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from forewarn.schemas.events import Step
+
+State = TypeVar("State")
+
+
+class Unaudited(NamedTuple):
+    """Stands in for the score of a step that the auditor could not judge."""
+
+    cause: str
+
+
+class Blame(NamedTuple):
+    """The step that decided a run's failure, and the evidence."""
+
+    step: int
+    reason: str
+
+
+class Auditor(ABC, Generic[State]):
+    """Scores prefixes, reading each step once.
+
+    The auditor keeps all that it knows of a run in a state of its own design. One state is never
+    in two calls at once, nor twice in one batch. The methods run on the worker's event loop, so
+    anything slower than a millisecond a step must be awaited.
+    """
+
+    batch_size: int = 256
+    """The most runs in one call of `score`. They wait for one another."""
+
+    @abstractmethod
+    def begin(self, task: str, instructions: str) -> State:
+        """The state of a run with no steps."""
+
+    @abstractmethod
+    async def score(self, batch: Sequence[tuple[State, Step]]) -> Sequence[float | Unaudited]:
+        """For each run, the risk from 0 to 1 of the prefix that ends with its next step.
+
+        Adds each step to its state, but for a `pending` one, which leaves the state as it was.
+        A score must not depend on the rest of the batch. Raising, or missing the deadline, leaves
+        the whole batch unaudited.
+        """
+
+    @abstractmethod
+    def skip(self, state: State, step: Step) -> None:
+        """Adds a step whose score is already known, as `score` would, but with no model call."""
+
+    async def blame(self, state: State, step: Step) -> Blame | None:
+        """Called only on an alarm, right after `score` saw this step.
+
+        An auditor that does not define it blames the step at which its score rose most.
+        """
+        return None
+
+    @property
+    def only_scores(self) -> bool:
+        """Whether `blame` is left as it is here."""
+        return type(self).blame is Auditor.blame

@@ -1,0 +1,103 @@
+"""Bundles: an auditor's weights, its alarm rule and its promise, in one folder."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.events import Start
+from forewarn.serving.auditor import Auditor
+from forewarn.serving.manifest import FORMAT, Manifest, Scope
+
+DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
+MANIFEST = "manifest.json"
+ENTRY_POINTS = "forewarn.auditors"
+
+Loader = Callable[[Path, Manifest], Auditor[Any]]
+
+_BUILT_IN = (EntryPoint("fast", "forewarn.serving.fast.auditor:load", ENTRY_POINTS),)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    id: str
+    manifest: Manifest
+    auditor: Auditor[Any]
+
+    def is_calibrated_for(self, start: Start) -> bool:
+        calibration = self.manifest.calibration
+        scope = Scope(start.fleet, start.agent_version)
+        return calibration.promise != "none" and scope in calibration.scopes
+
+
+def load_bundle(folder: Path | None = None) -> Bundle:
+    """Opens a bundle, or the one that ships with Forewarn."""
+    folder = folder or DEFAULT_BUNDLE
+    if not (folder / MANIFEST).is_file():
+        raise ForewarnError(f"{folder} is not a bundle: it has no {MANIFEST}")
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+            raise ValueError(f"its format is {fields['format']}, and this release reads {FORMAT}")
+        manifest = msgspec.convert(fields, Manifest)
+        bundle_id = _content_hash(folder, fields, manifest)
+        return Bundle(bundle_id, manifest, _loader(manifest.kind)(folder, manifest))
+    except Exception as error:  # a loader is anyone's code, and reads files that may be damaged
+        raise ForewarnError(f"cannot open the bundle {folder}: {error}") from error
+
+
+def save_bundle(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+    """Writes a bundle whole, or not at all. Files that the manifest does not list are notes."""
+    check_writable(folder)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".bundle-") as scratch:
+            new = Path(scratch, "new")
+            new.mkdir()
+            (new / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+            for name, content in files.items():
+                (new / name).write_bytes(content)
+            if folder.exists():
+                folder.rename(Path(scratch, "old"))
+            new.rename(folder)
+    except OSError as error:
+        raise ForewarnError(f"cannot write the bundle {folder}: {error.strerror}") from None
+
+
+def check_writable(folder: Path) -> None:
+    """A bundle may replace a bundle or an empty folder, and nothing else."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    try:
+        manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
+    except (OSError, ValueError):
+        raise ForewarnError(f"{folder} exists and is not a bundle: choose another folder") from None
+    for path in folder.iterdir():
+        if path.name not in (MANIFEST, "CARD.md", *manifest.files):
+            raise ForewarnError(f"{path} is no part of the bundle that would be replaced: move it")
+
+
+def _content_hash(folder: Path, fields: Any, manifest: Manifest) -> str:
+    """Covers the manifest's values, not its layout, so that line endings do not change an id."""
+    digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
+    for name in manifest.files:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ValueError(f"its file {name} lies outside it")
+        with (folder / name).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def _loader(kind: str) -> Loader:
+    known = {point.name: point for point in (*entry_points(group=ENTRY_POINTS), *_BUILT_IN)}
+    if kind not in known:
+        raise ValueError(f"no auditor `{kind}` is installed, only {', '.join(sorted(known))}")
+    loader: Loader = known[kind].load()
+    return loader

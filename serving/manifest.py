@@ -1,0 +1,52 @@
+"""manifest.json: what a bundle is, what it learnt from, and what it promises."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from forewarn.serving.rules import Threshold
+
+FORMAT = 1
+
+
+class Scope(Struct, frozen=True):
+    """Runs for which a calibration holds."""
+
+    fleet: str
+    agent_version: str | None = None
+
+
+class Sample(Struct, frozen=True):
+    """How much data went into fitting or calibration."""
+
+    runs: int
+    failed: int
+    groups: int
+
+
+class Calibration(Struct, frozen=True, kw_only=True):
+    """The promise on the share of successful runs that get an alarm.
+
+    `confident`: at most `far`, with probability `confidence` over the calibration runs.
+    `on-average`: at most `far` in the mean over calibrations. `none`: no promise.
+    """
+
+    promise: Literal["confident", "on-average", "none"]
+    far: float
+    confidence: float | None = None
+    sample: Sample | None = None
+    scopes: tuple[Scope, ...] = ()
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    kind: str
+    """The auditor: a built-in one, or an entry point in the group `forewarn.auditors`."""
+    files: tuple[str, ...] = ()
+    """The weights, by their paths in the bundle's folder."""
+    parameters: dict[str, Any] = {}
+    rule: Threshold
+    calibration: Calibration
+    trained_on: Sample | None = None
+    sources: tuple[str, ...] = ()
+    """The names of the run files."""

@@ -1,0 +1,18 @@
+"""Quotes of steps, for an alarm's reason."""
+
+from forewarn.schemas.events import Step, as_text
+
+
+def excerpt(text: str, length: int = 120) -> str:
+    """The start of a text, on one line and without control characters."""
+    head = text[: 4 * length]
+    line = " ".join("".join(c if c.isprintable() else " " for c in head).split())
+    return line if len(line) <= length and head == text else line[: length - 1] + "…"
+
+
+def quote_step(step: Step) -> str:
+    """What a step did: its call, or else its words."""
+    if step.tool:
+        return f"{excerpt(step.tool, 60)}({excerpt(as_text(step.arguments))})"
+    words = step.message or step.thought or as_text(step.error or step.result)
+    return f'"{excerpt(words)}"'
