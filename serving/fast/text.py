@@ -1,0 +1,109 @@
+"""Bounded views of a step's fields, so that a huge value costs what a small one does."""
+
+import re
+from itertools import islice
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+VIEW_CHARACTERS = 4_096
+_NODES = 160
+_KEYS = 128
+_ITEMS = 24
+
+# Scripts that are written without spaces: each character counts as a word.
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
+_PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]")
+_WORD_BYTES = bytes(
+    ord("0") if 48 <= byte <= 57 else byte if byte > 127 or chr(byte).isalpha() else ord(" ")
+    for byte in range(128 * 2)
+).lower()
+
+Leaves = list[tuple[str, str]]
+
+
+def clip(text: str, length: int) -> str:
+    """The head and the tail of a text that is longer than `length`."""
+    if len(text) <= length:
+        return text
+    return f"{text[: length - length // 3]}\n{text[-(length // 3) :]}"
+
+
+def leaves(value: Any) -> Leaves:
+    """The scalars of a JSON value, each with its key, outermost first and in the keys' order.
+
+    A list of strings is one leaf, since it may be a command line.
+    """
+    if isinstance(value, str):
+        value = _parsed(value)
+    if value is None:
+        return []
+    found: Leaves = []
+    queue: list[tuple[str, Any]] = [("", value)]
+    room = 2 * VIEW_CHARACTERS
+    for key, node in queue:
+        if isinstance(node, str):
+            text = node if len(node) <= room // 2 else _sample(node, room // 2)
+            room = max(room - len(text), 256)
+            found.append((key, text))
+        elif isinstance(node, dict):
+            if len(queue) < _NODES:
+                items = node.items() if len(node) <= _KEYS else islice(node.items(), _KEYS)
+                queue += sorted([(str(name)[:64], item) for name, item in items], key=_first)
+        elif isinstance(node, list | tuple):
+            if len(node) > _ITEMS:
+                node = [*node[: _ITEMS // 2], str(len(node)), *node[-_ITEMS // 2 :]]
+            if len(queue) >= _NODES:
+                found.append((key, str(len(node))))
+            elif all(isinstance(item, str) for item in node):
+                queue.append((key, " ".join([_sample(item, 512) for item in node])))
+            else:
+                queue += [(key, item) for item in node]
+        else:
+            found.append((key, str(node)))
+    return found
+
+
+def render(parts: Leaves) -> str:
+    return "\n".join([f"{key}: {text}" if key else text for key, text in parts])
+
+
+def view(value: Any) -> str:
+    """Any field as bounded text. Equal values give equal views, whatever their keys' order."""
+    if isinstance(value, str) and not value.startswith("{"):
+        return _sample(value, VIEW_CHARACTERS)
+    return render(leaves(value))
+
+
+def words(text: str) -> list[bytes]:
+    """Lower-case words, with every digit made a zero."""
+    if not text.isascii():
+        text = _UNSPACED.sub(r" \g<0> ", _PUNCTUATION.sub(" ", text.lower()))
+    return text.encode(errors="replace").translate(_WORD_BYTES).split()
+
+
+def fingerprint(text: str, seed: int = 0) -> int:
+    return crc32(text.encode(errors="replace"), seed)
+
+
+def _first(pair: tuple[str, Any]) -> str:
+    return pair[0]
+
+
+def _parsed(text: str) -> Any:
+    """Many agents pass an object as a string of JSON."""
+    if text.startswith("{") and len(text) <= VIEW_CHARACTERS:
+        try:
+            return msgspec.json.decode(text)
+        except (ValueError, RecursionError):
+            return text
+    return text
+
+
+def _sample(text: str, length: int) -> str:
+    """Head and tail, around a digest that tells most long texts with equal ends apart."""
+    if len(text) <= length:
+        return text
+    digest = fingerprint(text[:: len(text) // 512 + 1], len(text))
+    return f"{text[: length // 2]}\n{digest}\n{text[-(length // 2) :]}"
