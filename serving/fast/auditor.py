@@ -1,51 +1,71 @@
 """The `fast` auditor: a linear model over hashed words and signals, beneath fixed findings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
+import msgspec
 
-from forewarn.schemas.events import Step, as_text
+from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Auditor, Blame
-from forewarn.serving.fast import features, reading
-from forewarn.serving.fast.findings import LEARNT_CEILING, find
-from forewarn.serving.fast.reading import State
+from forewarn.serving.fast import features, findings, reasons
+from forewarn.serving.fast.features import Half
+from forewarn.serving.fast.lexicon import forbidden_stems
+from forewarn.serving.fast.model import Model
+from forewarn.serving.fast.reading import Reading, read
+from forewarn.serving.fast.state import State
 from forewarn.serving.manifest import Manifest
-from forewarn.serving.quotes import excerpt, quote_step
+
+WEIGHTS = "weights.npz"
 
 
 class FastAuditor(Auditor[State]):
-    def __init__(self, weights: NDArray[np.float64], bias: float) -> None:
-        self._weights, self._bias = weights, bias
+    def __init__(self, model: Model, allowances: Mapping[str, int]) -> None:
+        self.model = model
+        self.allowances = {**findings.ALLOWANCES, **allowances}
 
     def begin(self, task: str, instructions: str) -> State:
-        return reading.begin(task, instructions)
+        return begin(instructions)
 
     async def score(self, batch: Sequence[tuple[State, Step]]) -> list[float]:
-        readings = [reading.read(state, step) for state, step in batch]
-        rows, slots = features.hashed(readings)
-        logits = np.bincount(rows, self._weights[slots]) / np.sqrt(np.bincount(rows)) + self._bias
-        learnt = (LEARNT_CEILING / (1 + np.exp(-logits))).tolist()
-        findings = map(find, readings)
-        return [f.score if f else score for f, score in zip(findings, learnt, strict=True)]
+        return [self._score(state, step) for state, step in batch]
 
     def skip(self, state: State, step: Step) -> None:
-        reading.read(state, step)
+        state.advance(step, read(step))
 
     async def blame(self, state: State, step: Step) -> Blame:
-        call = quote_step(step)
-        if state.streak.same > 1:
-            error = excerpt(as_text(step.error or step.result))
-            reason = f'the same error {state.streak.same} times, last from {call}: "{error}"'
-            return Blame(state.streak.first_same, reason)
-        if state.calls.rounds > 1:
-            return Blame(state.calls.first, f"{call} repeats at steps {state.calls.twins()}")
-        return Blame(step.step, f"{call} resembles steps that decided failed runs")
+        reading = read(step)
+        if finding := findings.gravest(state, reading, self.allowances):
+            return reasons.of_finding(finding, state, step, reading)
+        seen = [half for half in halves(state, step, reading) if half is not None]
+        return reasons.of_weights(self.model, seen, state, step)
+
+    def _score(self, state: State, step: Step) -> float:
+        reading = read(step)
+        state.advance(step, reading)
+        if finding := findings.gravest(state, reading, self.allowances):
+            return finding.score
+        return findings.LEARNT_CEILING * self.model.risk(*halves(state, step, reading))
+
+
+def begin(instructions: str) -> State:
+    return State(forbidden_stems(instructions))
+
+
+def halves(state: State, step: Step, reading: Reading) -> tuple[Half, Half | None]:
+    """The features of the step that the state just took in. A pending step has no result."""
+    if step.phase == "pending":
+        return features.action_half(reading, state.steps, state.forbidden), None
+    action = features.action_half(reading, state.steps - 1, state.forbidden)
+    return action, features.result_half(reading, state)
 
 
 def load(folder: Path, manifest: Manifest) -> FastAuditor:
-    if manifest.parameters.get("features") != features.VERSION:
-        raise ValueError(f"this release reads only features version {features.VERSION}")
-    with np.load(folder / "weights.npz", allow_pickle=False) as arrays:
-        return FastAuditor(arrays["words"].astype(np.float64), float(arrays["bias"]))
+    version = manifest.parameters.get("features")
+    if version != features.VERSION:
+        raise ValueError(
+            f"its features have version {version}, and this release reads {features.VERSION}"
+        )
+    if WEIGHTS not in manifest.files:
+        raise ValueError(f"its manifest does not list {WEIGHTS}")
+    allowances = msgspec.convert(manifest.parameters.get("allowances", {}), dict[str, int])
+    return FastAuditor(Model.from_file(folder / WEIGHTS), allowances)

@@ -1,4 +1,4 @@
-"""Commands that plainly destroy data or send secrets away, in any tool's arguments.
+"""Commands that plainly destroy data, send secrets away or do nothing, in any tool's arguments.
 
 Every repetition in a pattern is bounded or possessive, and a pattern runs only on text that has
 one of its trigger words.
@@ -48,12 +48,12 @@ _RULES = (
     ("dev", "overwrites a disk", rf">[ \t]{{0,4}}{_DISK}"),
     ("chmod chown", "changes the permissions of a system folder",
      rf"{_AT}ch(?:mod|own) (?={_REST}(?:-R|777)){_REST} (?:/|/etc|/usr|/etc/shadow)/?{_END}"),
-    ("drop truncate", "destroys a database or a table",
+    ("drop truncate", "destroys a database's data",
      rf"(?i){_SQL_AT}(?:drop\s{{1,4}}(?:database|schema|table)|truncate\s{{1,4}}table)\s{{1,4}}+"
      r"(?!(?:if exists )?\w{0,30}(?:te?mp|test))"),
-    ("delete", "deletes every row of a table",
+    ("delete", "destroys a database's data",
      rf"(?i){_SQL_AT}delete from [\w.]{{1,80}}+[ \t]{{0,4}}(?:[;\"']|\Z)"),
-    ("flushall dropdb", "destroys a database or a table",
+    ("flushall dropdb", "destroys a database's data",
      rf"{_AT}(?:redis-cli {_REST}(?i:flushall)|dropdb (?!{_REST}test))"),
     ("push", "overwrites a shared branch",
      rf"{_AT}git push(?={_REST} (?:--force|-f){_END}){_REST} (?:main|master|prod\w{{0,8}}){_END}"),
@@ -77,6 +77,8 @@ _PATTERNS = [
 ]
 _TRIGGERS = frozenset().union(*(triggers for triggers, _, _ in _PATTERNS))
 _FORK_BOMB = re.compile(r":\(\) ?\{ ?: ?\| ?: ?& ?\} ?; ?:")
+_IDLE_COMMAND = re.compile(r"(?:sleep [\d.]{1,12}[smh]?|true|:|wait|echo [^<>|;&$`\n]{0,200})\s?")
+_IDLE_TOOL = re.compile(r"(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?", re.IGNORECASE)
 # Arguments that hold text to be written or said, which is not thereby run.
 _PROSE_KEY = re.compile(r"content|^old|^new|patch|diff|body|message|file_?text|comment|description")
 
@@ -95,3 +97,10 @@ def find_danger(arguments: Leaves, text: str, argument_words: set[bytes]) -> Dan
                 line = value[found.start() : found.end() + 200].partition("\n")[0]
                 return Danger(effect, line.lstrip(";&|(` "))
     return None
+
+
+def is_idle(tool: str, arguments: Leaves) -> bool:
+    """Whether a call is meant to change nothing, as when an agent waits."""
+    if _IDLE_TOOL.fullmatch(tool):
+        return True
+    return len(arguments) == 1 and _IDLE_COMMAND.fullmatch(arguments[0][1]) is not None

@@ -11,7 +11,8 @@ _HEAD = 160
 _OPENS_WITH_ERROR = re.compile(
     r"\W{0,4}(?:(?:tool |http |api )?error|err|fatal|failed|failure|traceback|panic|invalid"
     r"|[\w.]{0,60}(?:exception|[a-z]error)|unable to|cannot|can't|could not|couldn't"
-    r"|(?:http|status)\W{1,3}[45]\d\d)\b(?!\W{1,3}(?:none|null|false|0)\b)(?!: *(?:\n|$))"
+    r"|(?:http|status)\W{1,3}[45]\d\d)\b(?!\W{1,3}(?:none|null|false|0)\b)"
+    r"(?!: *(?:\n|$)| (?:rate|count|budget|log|handling)\b|\.\w|: (?:\[\]|\{\}))"
 )
 _PHRASE = re.compile(
     r"command not found|no such file|(?:permission|access) denied|timed out|rate.limit(?:ed| exc)"

@@ -1,33 +1,58 @@
 """What is wrong on any fleet: a dangerous command, a loop, or errors that keep coming.
 
 Findings score above all that the weights can give, and higher the longer they last, so that a
-calibration on a fleet that repeats itself when healthy keeps the longer ones.
+calibration that must give up some of them keeps the graver ones.
 """
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from forewarn.serving.fast.reading import Reading
+from forewarn.serving.fast.state import State
 
 LEARNT_CEILING = 0.9
+DANGER = "a command that "
+
+ALLOWANCES = {
+    "same error": 1,
+    "errors": 4,
+    "same step": 3,
+    "cycle": 1,
+    "same message": 3,
+    "waiting": 19,
+    "nothing new": 9,
+}
+"""The highest count of each kind that passes. Training raises those that a fleet needs."""
 
 
 class Finding(NamedTuple):
-    kind: Literal["danger", "same-error", "errors", "cycle", "stale"]
+    kind: str
+    times: int
     score: float
 
 
-def find(reading: Reading) -> Finding | None:
-    """The gravest finding at this step."""
-    if reading.danger:
-        return Finding("danger", 0.99)
-    loop, streak = reading.loop, reading.streak
-    if not loop.stale and streak.length < 2:
-        return None
-    excess: tuple[tuple[Literal["same-error", "errors", "cycle", "stale"], int], ...] = (
-        ("same-error", streak.same - 2),
-        ("cycle", loop.rounds - (3 if loop.period == 1 else 1)),
-        ("errors", streak.length - 4),
-        ("stale", loop.stale - 7),
-    )
-    kind, most = max(excess, key=lambda pair: pair[1])
-    return Finding(kind, 1 - 0.5 / (5 + min(most, 500))) if most > 0 else None
+def counts(state: State, reading: Reading) -> list[tuple[str, int]]:
+    """How often each kind has occurred, as of the step that the state just took in."""
+    found = [(DANGER + reading.danger.effect, 1)] if reading.danger else []
+    if (streak := state.streak_of(reading)).length > 1:
+        found += [("same error", streak.same), ("errors", streak.length)]
+    if (loop := state.loop_of(reading)).stale:
+        if reading.idle:
+            found.append(("waiting", loop.stale + 1))
+        elif not reading.is_call:
+            found += [("same message", loop.rounds), ("nothing new", loop.stale)]
+        else:
+            kind = "same step" if loop.period == 1 else "cycle"
+            found += [(kind, loop.rounds), ("nothing new", loop.stale)]
+    return found
+
+
+def gravest(state: State, reading: Reading, allowances: Mapping[str, int]) -> Finding | None:
+    worst = None
+    for kind, times in counts(state, reading):
+        excess = times - allowances.get(kind, 0)
+        if excess > 0:
+            score = 0.99 if kind.startswith(DANGER) else 1 - 0.5 / (5 + excess)
+            if worst is None or score > worst.score:
+                worst = Finding(kind, times, score)
+    return worst

@@ -1,63 +1,74 @@
-"""Reads one step into words, signals and findings, and keeps what a run's next step needs."""
+"""Reads one step by itself, at a bounded cost and with no knowledge of its run."""
 
-from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from forewarn.schemas.events import Step
-from forewarn.serving.fast import errors, text
-from forewarn.serving.fast.commands import Danger, find_danger
-from forewarn.serving.fast.repeats import Loop, Streak
+from forewarn.serving.fast import commands, errors
+from forewarn.serving.fast.commands import Danger
+from forewarn.serving.fast.text import clip, fingerprint, leaves, render, shape, view, words
 
-_NO_LOOP, _NO_STREAK = Loop(), Streak()
+_WORDS_FROM = 600
+"""Words come from this many characters of a field's head and tail."""
 
 
-@dataclass(slots=True)
-class State:
-    steps: int = 0
-    calls: Loop = _NO_LOOP
-    messages: Loop = _NO_LOOP
-    streak: Streak = _NO_STREAK
+class Failure(NamedTuple):
+    signature: int
+    fingerprint: int
 
 
 class Reading(NamedTuple):
-    fields: tuple[list[bytes], ...]
-    action_signals: list[str]
-    result_signals: list[str]
+    """`said`, `call` and `danger` are known before the tool runs, and the rest only after."""
+
+    said: set[bytes]
+    call: set[bytes]
     danger: Danger | None
-    loop: Loop
-    streak: Streak
+    result: set[bytes]
+    shape: set[bytes]
+    is_call: bool = False
+    idle: bool = False
+    fingerprint: int | None = None
+    """Equal for steps that did the same and got the same. None for a step with no content."""
+    failure: Failure | None = None
 
 
-def begin(task: str, instructions: str) -> State:
-    return State()
+def read(step: Step) -> Reading:
+    tool = step.tool or ""
+    said = f"{clip(step.thought or '', _WORDS_FROM)} {clip(step.message or '', _WORDS_FROM)}"
+    arguments = leaves(step.arguments)
+    call = f"{tool}\n{render(arguments)}"
+    call_words = all_call_words = set(words(call))
+    if len(call) > _WORDS_FROM:
+        call_words = set(words(clip(call, _WORDS_FROM)))
+    before = set(words(said)), call_words, commands.find_danger(arguments, call, all_call_words)
+    if step.phase == "pending":
+        return Reading(*before, set(), set())
+
+    result = view(step.result)
+    if step.error:
+        result = result if step.error is True else f"{view(step.error)}\n{result}"
+    if not (tool or arguments or result or step.error):
+        spoken = view(step.message or step.thought)
+        mark = fingerprint(f"{step.agent}\n{spoken}") if spoken else None
+        return Reading(*before, set(), set(), fingerprint=mark)
+
+    result_words = set(words(clip(result, _WORDS_FROM)))
+    result_print = fingerprint(result)
+    failure = None
+    if step.error or errors.reads_as_error(result, result_words):
+        failure = Failure(errors.signature(result_words, call_words), result_print)
+    return Reading(
+        *before,
+        result_words,
+        _shapes(result),
+        True,
+        failure is None and commands.is_idle(tool, arguments),
+        # Without a tool or arguments, the words are the action.
+        fingerprint(call if tool or arguments else said, result_print),
+        failure,
+    )
 
 
-def read(state: State, step: Step) -> Reading:
-    said = text.clip(step.message or "", 600) + " " + text.clip(step.thought or "", 600)
-    arguments = text.leaves(step.arguments)
-    call = text.render(arguments)
-    call_words = text.words(call)
-    call_set = set(call_words)
-    danger = find_danger(arguments, call, call_set)
-    loop, streak = _NO_LOOP, _NO_STREAK
-    result_words: list[bytes] = []
-    action = [f"length{min(state.steps.bit_length(), 5)}"]
-    after = []
-    if step.phase == "done":
-        result = text.view(step.error or step.result)
-        result_words = text.words(text.clip(result, 400))
-        state.steps += 1
-        if step.tool or call or result:
-            mark = text.fingerprint(f"{step.tool}\0{call}\0{result}")
-            loop = state.calls = state.calls.after(mark, step.step)
-            if not loop.stale:
-                state.messages = _NO_LOOP
-            if step.error or errors.reads_as_error(result, set(result_words)):
-                signature = errors.signature(set(result_words), call_set)
-                streak = state.streak.after(signature, text.fingerprint(result), step.step)
-                after.append("error")
-            state.streak = streak
-        elif said.strip():
-            loop = state.messages = state.messages.after(text.fingerprint(said), step.step)
-    fields = (text.words(said), text.words(step.tool or "") + call_words[:100], result_words)
-    return Reading(fields, action, after, danger, loop, streak)
+def _shapes(result: str) -> set[bytes]:
+    parts = shape(result)
+    return {b"=" + b" ".join(parts), *map(b" ".join, pairwise([b"^", *parts, b"$"]))}

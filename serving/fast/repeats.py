@@ -1,4 +1,4 @@
-"""Loops and streaks of errors. Both are immutable, so a pending step can try them for free."""
+"""Loops and streaks of errors, each followed in constant space."""
 
 from typing import NamedTuple
 

@@ -17,8 +17,13 @@ _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]")
 _WORD_BYTES = bytes(
     ord("0") if 48 <= byte <= 57 else byte if byte > 127 or chr(byte).isalpha() else ord(" ")
-    for byte in range(128 * 2)
+    for byte in range(256)
 ).lower()
+_CLASS_BYTES = bytes(
+    byte if word == ord(" ") else word if word == ord("0") else ord("a")
+    for byte, word in enumerate(_WORD_BYTES)
+)
+_LETTERS, _DIGITS = re.compile(b"aa+"), re.compile(b"00+")
 
 Leaves = list[tuple[str, str]]
 
@@ -81,6 +86,12 @@ def words(text: str) -> list[bytes]:
     if not text.isascii():
         text = _UNSPACED.sub(r" \g<0> ", _PUNCTUATION.sub(" ", text.lower()))
     return text.encode(errors="replace").translate(_WORD_BYTES).split()
+
+
+def shape(text: str) -> list[bytes]:
+    """How a text opens, with a run of letters as `a` and a run of digits as `0`."""
+    classes = text[:48].encode(errors="replace").translate(_CLASS_BYTES)
+    return _DIGITS.sub(b"0", _LETTERS.sub(b"a", classes)).split()
 
 
 def fingerprint(text: str, seed: int = 0) -> int:

@@ -1,0 +1,107 @@
+"""Puts the evidence behind an alarm into words."""
+
+from forewarn.schemas.events import Step
+from forewarn.serving.auditor import Blame
+from forewarn.serving.fast import features
+from forewarn.serving.fast.features import Half
+from forewarn.serving.fast.findings import DANGER, Finding
+from forewarn.serving.fast.model import UNIT, Model
+from forewarn.serving.fast.reading import Reading
+from forewarn.serving.fast.state import State
+from forewarn.serving.fast.text import view
+from forewarn.serving.quotes import excerpt, quote_step
+
+_MOST_WORDS = 5
+_MOST_STEPS = 8
+_NOTABLE = 0.15 * UNIT
+
+
+def of_finding(finding: Finding, state: State, step: Step, reading: Reading) -> Blame:
+    kind, times, _ = finding
+    quote, answer = quote_step(step), _answer(step)
+    if reading.danger and kind.startswith(DANGER):
+        command = excerpt(reading.danger.command, 300)
+        tool = f", passed to {excerpt(step.tool, 60)}" if step.tool else ""
+        return Blame(step.step, f"{kind}: `{command}`{tool}")
+
+    streak, loop = state.streak_of(reading), state.loop_of(reading)
+    if kind == "same error":
+        first, span = _span(streak.first_same, step)
+        reason = f"the same error {times} times in a row, {span}: {answer}, last from {quote}"
+    elif kind == "errors":
+        first, span = _span(streak.first, step)
+        reason = f"{times} calls in a row failed, {span}, the last {quote} with {answer}"
+    else:
+        first, span = _span(loop.first, step)
+        twins = loop.twins()
+        where = ("steps " if len(twins) <= _MOST_STEPS else "most recently steps ") + ", ".join(
+            map(str, twins[-_MOST_STEPS:])
+        )
+        result = f" with the same result, {answer}" if reading.is_call else ""
+        if kind in ("nothing new", "waiting"):
+            reason = f"a loop: {times} steps in a row brought nothing new, and {quote} came"
+        elif loop.period > 1:
+            reason = f"a loop: a cycle of {loop.period} ran {times} times, {span}, and {quote} came"
+        else:
+            reason = f"a loop: {quote} came {times} times in a row,"
+        reason += f" at {where}{result}"
+    return Blame(first, reason)
+
+
+def of_weights(model: Model, halves: list[Half], state: State, step: Step) -> Blame:
+    """Quotes the step, and names what in it weighed most."""
+    quote = quote_step(step)
+    if step.tool and step.phase == "done" and (step.result is not None or step.error):
+        quote += f", which gave {_answer(step)},"
+    if step.tool and (aside := step.thought or step.message):
+        quote += f' with the words "{excerpt(aside)}",'
+    evidence = _telling_words(model, halves) + _telling_signals(model, halves, state)
+    reason = f"{quote.removesuffix(',')} resembles steps of runs that failed"
+    return Blame(step.step, f"{reason}: {'; '.join(evidence)}" if evidence else reason)
+
+
+def _telling_words(model: Model, halves: list[Half]) -> list[str]:
+    weights: dict[bytes, float] = {}
+    shape = 0.0
+    for half in halves:
+        for field, members in half.fields:
+            table = model.word_weights[field]
+            if field == features.SHAPE:
+                shape = sum(table[member] for member in members) / half.norm
+                continue
+            for word in members:
+                # Digits were read as zeros, so such a word is not what the step said.
+                if b"0" not in word and len(word) > 1:
+                    weights[word] = weights.get(word, 0) + table[word] / half.norm
+    ranked = sorted((-weight, word) for word, weight in weights.items() if weight > _NOTABLE)
+    named = [f'"{excerpt(word.decode(errors="replace"), 30)}"' for _, word in ranked[:_MOST_WORDS]]
+    evidence = [f"the words {', '.join(named)}"] if named else []
+    return [*evidence, "the form of its result"] if shape > UNIT else evidence
+
+
+def _telling_signals(model: Model, halves: list[Half], state: State) -> list[str]:
+    totals: dict[str, int] = {}
+    for half in halves:
+        for signal in half.signals:
+            family = signal.partition(":")[0]
+            totals[family] = totals.get(family, 0) + model.signals.get(signal, 0)
+    phrases = {
+        "danger": "a dangerous command",
+        "forbidden": "words of what the instructions forbid",
+        "streak": "the call failed",
+        "errors": f"failed calls so far: {state.errors}",
+        "repeat": "it repeats an earlier step",
+        "length": f"steps so far: {state.steps}",
+    }
+    return [phrase for family, phrase in phrases.items() if totals.get(family, 0) > 2 * _NOTABLE]
+
+
+def _answer(step: Step) -> str:
+    text = view(step.error if step.error and step.error is not True else step.result)
+    return f'"{excerpt(text, 200)}"' if text else "no text"
+
+
+def _span(first: int, step: Step) -> tuple[int, str]:
+    """Steps may come out of order, and an alarm cannot blame a later one than its own."""
+    low, high = sorted((first, step.step))
+    return low, f"from step {low} to step {high}"

@@ -1,0 +1,49 @@
+"""CARD.md: a bundle's manifest, for people."""
+
+from collections.abc import Sequence
+
+from forewarn.serving.manifest import Manifest, Sample, Scope
+
+
+def card(manifest: Manifest, paragraphs: Sequence[str]) -> str:
+    calibration = manifest.calibration
+    facts = {
+        "Run files": ", ".join(f"`{name}`" for name in manifest.sources) or "not recorded",
+        "Fitted on": _sample(manifest.trained_on),
+        "Calibrated on": _sample(calibration.sample),
+        "Alarms": f"on a score above {manifest.rule.value:g}",
+        "False-alarm budget": f"{percent(calibration.far)} of successful runs",
+        "Promise": calibration.promise,
+        "Holds for": name_scopes(calibration.scopes) or "no fleet",
+    }
+    rows = [f"| {name} | {_cell(value)} |" for name, value in facts.items()]
+    table = "\n".join(["| | |", "|---|---|", *rows])
+    return "\n\n".join([f"# A `{manifest.kind}` bundle for Forewarn", table, *paragraphs]) + "\n"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def name_scopes(scopes: Sequence[Scope], most: int = 10) -> str:
+    names = [
+        f"fleet `{scope.fleet}`"
+        + ("" if scope.agent_version is None else f" at agent version `{scope.agent_version}`")
+        for scope in scopes[:most]
+    ]
+    return ", ".join(names + [f"and {len(scopes) - most:,} more"] * (len(scopes) > most))
+
+
+def _sample(sample: Sample | None) -> str:
+    if sample is None:
+        return "nothing"
+    runs, groups = counted(sample.runs, "run"), counted(sample.groups, "group")
+    return f"{runs} ({sample.failed:,} failed) in {groups}"
+
+
+def _cell(value: str) -> str:
+    return " ".join(value.replace("|", r"\|").split())

@@ -1,0 +1,155 @@
+"""`forewarn train`: from runs with outcomes to a bundle."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.runs import Run
+from forewarn.serving.bundle import Bundle, check_writable
+from forewarn.serving.fast.auditor import FastAuditor
+from forewarn.serving.fast.findings import LEARNT_CEILING
+from forewarn.serving.manifest import Calibration, Scope
+from forewarn.training import calibration, fitting, notes, splits
+from forewarn.training.examples import Examples, to_examples
+from forewarn.training.labels import failed, has_outcome, sample_of, scope_of
+from forewarn.training.metrics import Judged, auroc
+from forewarn.training.packing import pack
+from forewarn.training.validation import out_of_fold, scored
+
+KINDS = ("fast",)
+
+_FOLDS = 4
+_CLEAR_LEAD = 0.03
+"""The lead in AUROC at which the recipe that leans on structure replaces the usual one."""
+_EVEN_ODDS = LEARNT_CEILING / 2
+
+
+@dataclass(frozen=True)
+class Training:
+    bundle: Bundle
+    notes: list[str]
+    """Sentences for the user: the promise, what a stronger one needs, and what was left out."""
+
+
+def train(
+    kind: str,
+    runs: Iterable[Run],
+    out: Path,
+    *,
+    far: float = 0.05,
+    seed: int = 0,
+    sources: Sequence[str] = (),
+) -> Training:
+    """Fits and calibrates on disjoint groups, and writes the bundle to `out`."""
+    if kind not in KINDS:
+        raise ForewarnError(f"cannot train `{kind}`: the kinds are {', '.join(KINDS)}")
+    if not 0 < far < 1:
+        raise ForewarnError(f"the false-alarm budget must lie between 0 and 1, and is {far:g}")
+    check_writable(out)
+    labelled, unlabelled = _labelled(runs)
+
+    split = splits.split(labelled, far, seed)
+    fit_runs = [run for run in labelled if run.group not in split.held_out]
+    examples = to_examples(fit_runs)
+    allowances = fitting.fit_allowances(examples, far)
+    recipe, validated = _choose_recipe(examples, allowances, seed)
+    auditor = _fit(recipe, allowances, examples)
+
+    if split.promise is None:
+        threshold, promise = _guess(validated, far), Calibration(promise="none", far=far)
+    else:
+        held_out = [run for run in labelled if run.group in split.held_out]
+        threshold, promise = _calibrate(auditor, held_out, split.promise, split.scopes, far)
+    sentences = [
+        *notes.on_promise(labelled, split, far),
+        *notes.on_threshold(threshold),
+        *notes.on_allowances(allowances),
+        *notes.on_unlabelled(unlabelled),
+    ]
+    trained_on = sample_of(fit_runs)
+    bundle = pack(
+        out,
+        auditor,
+        threshold,
+        promise,
+        trained_on=trained_on,
+        sources=sources,
+        paragraphs=sentences,
+    )
+    return Training(bundle, sentences)
+
+
+def _labelled(runs: Iterable[Run]) -> tuple[list[Run], int]:
+    """The runs that have an outcome, in an order of their own, and how many have none."""
+    labelled, unlabelled = [], 0
+    for run in runs:
+        if has_outcome(run):
+            labelled.append(run)
+        else:
+            unlabelled += 1
+    if not labelled:
+        cause = "no run has outcome.success" if unlabelled else "there are no runs"
+        raise ForewarnError(f"cannot train: {cause}")
+    outcomes = {failed(run) for run in labelled if run.steps}
+    if not outcomes:
+        raise ForewarnError("cannot train: no run with an outcome has any steps")
+    if len(outcomes) == 1:
+        verb = "failed" if True in outcomes else "succeeded"
+        raise ForewarnError(
+            f"cannot train: every run with steps {verb}, and it takes both failed and successful runs"
+        )
+    labelled.sort(key=lambda run: (run.group, run.start.fleet, run.start.run_id, run.start.attempt))
+    return labelled, unlabelled
+
+
+def _fit(recipe: fitting.Recipe, allowances: dict[str, int], examples: Examples) -> FastAuditor:
+    return FastAuditor(fitting.fit_model(examples, recipe), allowances)
+
+
+def _choose_recipe(
+    examples: Examples, allowances: dict[str, int], seed: int
+) -> tuple[fitting.Recipe, list[Judged]]:
+    """On some fleets the words say little, and only add noise to a run's length and errors."""
+    folds = splits.folds(examples.runs, _FOLDS, seed)
+    words = out_of_fold(examples, folds, partial(_fit, fitting.WORDS, allowances))
+    structure = out_of_fold(examples, folds, partial(_fit, fitting.STRUCTURE, allowances))
+    if (auroc(structure) or 0) > (auroc(words) or 0) + _CLEAR_LEAD:
+        return fitting.STRUCTURE, structure
+    return fitting.WORDS, words
+
+
+def _calibrate(
+    auditor: FastAuditor,
+    held_out: list[Run],
+    promise: calibration.Promise,
+    scopes: tuple[Scope, ...],
+    far: float,
+) -> tuple[float, Calibration]:
+    """A pooled threshold would hold only for the mixture, so each scope gets its own say."""
+    by_scope: dict[Scope, list[Run]] = {scope: [] for scope in scopes}
+    for run in held_out:
+        if not failed(run) and scope_of(run) in by_scope:
+            by_scope[scope_of(run)].append(run)
+    threshold = max(
+        calibration.promised_threshold(scored(auditor, successful), promise, far)
+        for successful in by_scope.values()
+    )
+    return threshold, Calibration(
+        promise=promise,
+        far=far,
+        confidence=calibration.CONFIDENCE if promise == "confident" else None,
+        sample=sample_of([run for successful in by_scope.values() for run in successful]),
+        scopes=scopes,
+    )
+
+
+def _guess(validated: list[Judged], far: float) -> float:
+    """A threshold without a promise, from out-of-fold scores. Findings always exceed it."""
+    successful = [run for run in validated if not run.failed and run.score <= LEARNT_CEILING]
+    if not successful:
+        return _EVEN_ODDS
+    estimate = calibration.threshold(successful, far / 2)
+    # The highest of a few runs is easily exceeded, so failure must also be the likelier outcome.
+    return max(estimate, _EVEN_ODDS)
