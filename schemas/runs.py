@@ -38,42 +38,45 @@ class Run:
             yield self.outcome
 
 
-def read_runs(
-    paths: Iterable[Path], on_bad_line: Callable[[str], None] | None = None
-) -> Iterator[Run]:
-    """Reads files lazily. A bad line raises, or is passed to `on_bad_line` and skipped."""
+def _refuse(fault: str) -> None:
+    raise ForewarnError(fault) from None
+
+
+def read_runs(paths: Iterable[Path], on_fault: Callable[[str], None] = _refuse) -> Iterator[Run]:
+    """Reads files lazily. A bad line or file is skipped if `on_fault` returns."""
     for path in paths:
-        for number, line in _lines(path):
-            try:
-                yield _to_run(parse_json(line))
-            except Malformed as cause:
-                message = f"{path}, line {number}: {cause}"
-                if on_bad_line is None:
-                    raise ForewarnError(message) from None
-                on_bad_line(message)
+        number = 0
+        try:
+            for number, line in _lines(path):
+                try:
+                    yield _to_run(parse_json(line))
+                except Malformed as cause:
+                    on_fault(f"{path}, line {number}: {cause}")
+        except Malformed as cause:
+            on_fault(f"{path}: {cause}")
+        except OSError as error:
+            on_fault(f"cannot read {path}: {error.strerror}")
+        else:
+            if not number:
+                on_fault(f"{path} holds no runs")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    try:
-        with path.open("rb") as file:
-            lines = iter(lambda: file.readline(limits.RUN_LINE_BYTES + 1), b"")
-            for number, raw in enumerate(lines, 1):
-                if len(raw) > limits.RUN_LINE_BYTES:
-                    raise ForewarnError(
-                        f"{path}, line {number}: longer than {limits.RUN_LINE_BYTES:,} bytes"
-                    )
-                if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    raise ForewarnError(f"{path} is UTF-16: save it as UTF-8")
-                line = raw.removeprefix(codecs.BOM_UTF8).strip()
-                if number == 1 and (line == b"{" or line.startswith(b"[")):
-                    raise ForewarnError(
-                        f"{path} is one JSON document, and a run file has one run a line: "
-                        f"convert it with `jq -c '{'.' if line == b'{' else '.[]'}'`"
-                    )
-                if line:
-                    yield number, line
-    except OSError as error:
-        raise ForewarnError(f"cannot read {path}: {error.strerror}") from None
+    with path.open("rb") as file:
+        lines = iter(lambda: file.readline(limits.RUN_LINE_BYTES + 1), b"")
+        for number, raw in enumerate(lines, 1):
+            if len(raw) > limits.RUN_LINE_BYTES:
+                raise Malformed(f"line {number} is longer than {limits.RUN_LINE_BYTES:,} bytes")
+            if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise Malformed("it is UTF-16: save it as UTF-8")
+            line = raw.removeprefix(codecs.BOM_UTF8).strip()
+            if number == 1 and (line == b"{" or line.startswith(b"[")):
+                raise Malformed(
+                    "it is one JSON document, and a run file has one run a line: "
+                    f"convert it with `jq -c '{'.' if line == b'{' else '.[]'}'`"
+                )
+            if line:
+                yield number, line
 
 
 def _to_run(fields: Any) -> Run:

@@ -1,5 +1,6 @@
 """What the audit keeps of one attempt from step to step."""
 
+import logging
 import sys
 
 from forewarn.schemas.events import Start, Step
@@ -8,6 +9,8 @@ from forewarn.schemas.records import Verdict
 from forewarn.serving.auditor import Blame
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.quotes import quote_step
+
+log = logging.getLogger(__name__)
 
 
 class Prefix:
@@ -28,14 +31,18 @@ class Prefix:
 
     def __init__(self, bundle: Bundle, start: Start) -> None:
         self.bundle = bundle
-        self.state = bundle.auditor.begin(start.task, start.instructions)
         self.calibrated = bundle.is_calibrated_for(start)
         self.tags = start.tag_map
         self.agents: dict[int, str] = {}
         self.open_alarm: str | None = None
         """While this alarm's id is set, the auditor raises no other."""
         self.damaged = False
-        """The auditor failed on a step, which its state may therefore lack."""
+        """The auditor failed on the task or a step, which its state may therefore lack."""
+        try:
+            self.state = bundle.auditor.begin(start.task, start.instructions)
+        except Exception as error:
+            log.warning("the auditor could not read the task of %r: %r", start.run_id, error)
+            self.state, self.damaged = bundle.auditor.begin("", ""), True
         self._last_score = 0.0
         self._rise = -1.0
         self._steepest: Blame | None = None
@@ -56,7 +63,11 @@ class Prefix:
     def recall(self, step: Step, verdict: Verdict | None) -> None:
         """Takes in a step that was audited before, by this worker or another."""
         if step.phase == "done":
-            self.bundle.auditor.skip(self.state, step)
+            try:
+                self.bundle.auditor.skip(self.state, step)
+            except Exception as error:
+                log.warning("the auditor could not read a step of %r: %r", step.run_id, error)
+                self.damaged = True
         if verdict is not None:
             self.note(step, verdict.score)
             if verdict.status == "alarm" and self.open_alarm is None:
