@@ -1,0 +1,48 @@
+"""Users' SQL, which may read history and nothing else.
+
+`readonly=1` is not enough: under it chDB still obeys `INTO OUTFILE`, the function `file`, and
+`DESCRIBE file(...)`. So ClickHouse first rewrites a statement in its canonical form, which has no
+comments and one way to quote, and that form is checked and then run.
+"""
+
+import re
+
+from forewarn.history.store import History, QueryError
+
+SQL_BYTES = 250_000
+
+_TOKEN = re.compile(r"'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|\w+|\S", re.DOTALL)
+_READS = re.compile(r"(EXPLAIN )?\(*(SELECT|WITH) .*|DESCRIBE TABLE \w+|SHOW TABLES", re.DOTALL)
+_HARMLESS_TABLE_FUNCTIONS = {"numbers", "generate_series"}
+# These reach outside the database, and can be passed by their name alone: arrayMap(file, paths).
+_REACH_OUT = {"file", "outfile", "catboostevaluate", "hascolumnintable"}
+
+
+def query(history: History, sql: str) -> bytes:
+    """The result as one JSON object a line. Raises QueryError for anything but a read."""
+    if not sql.strip():
+        raise QueryError("the query is empty")
+    if len(sql.encode(errors="replace")) > SQL_BYTES:
+        raise QueryError(f"the query is longer than the limit of {SQL_BYTES:,} bytes")
+    with history.client(readonly=True) as client:
+        canonical, table_functions = client.query(
+            "SELECT formatQuerySingleLine(materialize(%(sql)s)), groupArray(lower(name))"
+            " FROM system.table_functions",
+            parameters={"sql": sql.encode(errors="replace").decode()},
+        ).result_rows[0]
+        _check(canonical, set(table_functions) - _HARMLESS_TABLE_FUNCTIONS)
+        return client.raw_query(canonical, fmt="JSONEachRow")
+
+
+def _check(canonical: str, table_functions: set[str]) -> None:
+    if not _READS.fullmatch(canonical):
+        raise QueryError("history is read-only: use SELECT, EXPLAIN, DESCRIBE or SHOW TABLES")
+    names = [token.strip("`").lower() for token in _TOKEN.findall(canonical)]
+    for name, following in zip(names, [*names[1:], ""], strict=True):
+        if name in _REACH_OUT:
+            raise QueryError(
+                f"a query cannot read or write files, so the name `{name}` is not allowed, "
+                "even for a column"
+            )
+        if name in table_functions and following == "(":
+            raise QueryError(f"a query reads history alone, so `{name}(...)` is not allowed")

@@ -1,0 +1,72 @@
+"""Events and records as rows of the private tables."""
+
+import time
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from forewarn.history.store import History
+from forewarn.schemas.events import End, Feedback, Outcome, Start, Step, as_text
+from forewarn.schemas.fields import to_moment
+from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Verdict
+
+Storable = Start | Step | End | Outcome | Feedback | Verdict | Alarm | Intervention | DeadLetter
+
+JSON_FIELDS = ("arguments", "result", "error")
+
+_TABLES: dict[type[Storable], str] = {
+    Start: "private_starts",
+    Step: "private_steps",
+    End: "private_ends",
+    Outcome: "private_outcomes",
+    Feedback: "private_feedback",
+    Verdict: "private_verdicts",
+    Alarm: "private_alarms",
+    Intervention: "private_interventions",
+    DeadLetter: "private_dead_letters",
+}
+_DONE = 2**63
+_ENCODER = msgspec.json.Encoder()
+
+
+class Batch:
+    """Rows on their way into history. Writing a batch twice changes nothing."""
+
+    def __init__(self) -> None:
+        self._rows: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._arrival = time.time_ns()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rows.values()))
+
+    def add(self, item: Storable, received: datetime) -> None:
+        """`received` stands in for a missing `time`. Raises ValueError for one out of range."""
+        row = asdict(item)
+        del row["version"]
+        moment = row["time"] = to_moment(item.time or received)
+        self._arrival += 1
+        # The first copy of a record stands.
+        row["precedence"] = _DONE - self._arrival
+        if isinstance(item, Step):
+            row["json_fields"] = [n for n in JSON_FIELDS if not isinstance(row[n], str | None)]
+            for name in row["json_fields"]:
+                row[name] = as_text(row[name])
+            if item.phase == "done":
+                row["precedence"] += _DONE
+        elif isinstance(item, Start):
+            row["tags"] = item.tag_map
+        elif isinstance(item, Outcome | Feedback):
+            # The latest label stands. Of two with one time, ClickHouse keeps the later insert.
+            row["precedence"] = round(moment.timestamp() * 1e6)
+        self._rows[_TABLES[type(item)]].append(row)
+
+    def write(self, history: History) -> None:
+        """Fills the tables in a fixed order, so that a step is there before its verdict."""
+        with history.client(readonly=False) as client:
+            for table in _TABLES.values():
+                if rows := self._rows.get(table):
+                    block = _ENCODER.encode_lines(rows)
+                    client.raw_insert(table, insert_block=block, fmt="JSONEachRow")

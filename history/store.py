@@ -1,0 +1,170 @@
+"""Connections to history: a ClickHouse server, or chDB in a folder."""
+
+import contextlib
+import queue
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote, urlsplit
+
+import clickhouse_connect
+import filelock
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+
+from forewarn.history.migrate import migrate
+from forewarn.schemas.errors import ForewarnError
+
+DATABASE = "forewarn"
+QUERY_SECONDS = 30
+RESULT_ROWS = 1_000_000
+RESULT_BYTES = 256 * 2**20
+
+_WRITING: dict[str, Any] = {"date_time_input_format": "best_effort"}
+_READING: dict[str, Any] = {
+    "max_execution_time": QUERY_SECONDS,
+    "max_result_rows": RESULT_ROWS,
+    "max_result_bytes": RESULT_BYTES,
+    "max_memory_usage": 4 * 2**30,
+    "date_time_output_format": "iso",
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_json_escape_forward_slashes": 0,
+    "output_format_json_validate_utf8": 1,
+    "readonly": 1,  # last, since no setting can change after it
+}
+
+_NOISE = re.compile(r" Expected one of:| ?: while executing| \(version | \(for url ")
+
+_Connect = Callable[[str | None, dict[str, Any]], Client]
+
+
+class HistoryUnavailable(ForewarnError):
+    """ClickHouse cannot be reached. Trying again may help."""
+
+
+class QueryError(ForewarnError):
+    """ClickHouse, or the read-only guard, refused a statement."""
+
+
+class History:
+    """An open, migrated history. Calls block, and any thread may make them."""
+
+    def __init__(self, name: str, database: str, connect: _Connect) -> None:
+        self.name = name
+        self._database = database
+        self._connect = connect
+        self._idle: dict[bool, queue.SimpleQueue[Client]] = {
+            True: queue.SimpleQueue(),
+            False: queue.SimpleQueue(),
+        }
+        self._resources = contextlib.ExitStack()
+
+    @classmethod
+    def on_server(cls, url: str) -> Self:
+        """`url` is http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE]."""
+        try:
+            parts = urlsplit(url)
+            port = parts.port or (8443 if parts.scheme == "https" else 8123)
+            database = parts.path.strip("/") or DATABASE
+            if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w-]+", database):
+                raise ValueError
+        except ValueError:
+            raise ForewarnError(
+                "the ClickHouse URL must look like http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE]"
+            ) from None
+
+        def connect(database: str | None, settings: dict[str, Any]) -> Client:
+            return clickhouse_connect.get_client(
+                interface=parts.scheme,
+                host=parts.hostname,
+                port=port,
+                username=unquote(parts.username or "default"),
+                password=unquote(parts.password or ""),
+                database=database,
+                settings=settings,
+                connect_timeout=5,
+                send_receive_timeout=QUERY_SECONDS + 10,
+                autogenerate_session_id=False,
+            )
+
+        return cls(f"{parts.scheme}://{parts.hostname}:{port}", database, connect)._opened()
+
+    @classmethod
+    def in_folder(cls, folder: Path, *, create: bool = True) -> Self:
+        """One process at a time may open a folder, and a process one folder at a time."""
+        engine = folder / "clickhouse"
+        if not create and not engine.is_dir():
+            raise ForewarnError(
+                f"there is no history in {folder}: pass --url, --data or --clickhouse"
+            )
+        if "?" in str(engine.resolve()):  # chDB would take what follows for options
+            raise ForewarnError(f"the data folder's path cannot hold a question mark: {folder}")
+
+        def connect(database: str | None, settings: dict[str, Any]) -> Client:
+            return clickhouse_connect.get_client(
+                interface="chdb", path=str(engine), database=database, settings=settings
+            )
+
+        history = cls(str(folder), DATABASE, connect)
+        try:
+            engine.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
+            history._resources.enter_context(lock)
+        except filelock.Timeout:
+            raise ForewarnError(
+                f"the data folder {folder} is in use by another process: "
+                "reach that one with --url, or choose another --data"
+            ) from None
+        except OSError as error:
+            raise ForewarnError(f"cannot use the data folder {folder}: {error.strerror}") from None
+        return history._opened()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @contextlib.contextmanager
+    def client(self, *, readonly: bool) -> Iterator[Client]:
+        """Lends a client, and translates its errors."""
+        idle = self._idle[readonly]
+        with self._translated_errors():
+            try:
+                client = idle.get_nowait()
+            except queue.Empty:
+                client = self._new_client(self._database, _READING if readonly else _WRITING)
+            try:
+                yield client
+            finally:
+                idle.put(client)
+
+    def _new_client(self, database: str | None, settings: dict[str, Any]) -> Client:
+        return self._resources.enter_context(self._connect(database, settings))
+
+    def _opened(self) -> Self:
+        try:
+            with self._translated_errors():
+                client = self._new_client(None, {})
+                if not client.command(f"EXISTS DATABASE `{self._database}`"):
+                    client.command(f"CREATE DATABASE IF NOT EXISTS `{self._database}`")
+            with self.client(readonly=False) as client:
+                migrate(client)
+        except BaseException as error:
+            self._resources.close()
+            if isinstance(error, QueryError):
+                raise ForewarnError(f"cannot open the history at {self.name}: {error}") from None
+            raise
+        return self
+
+    @contextlib.contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OperationalError as error:
+            raise HistoryUnavailable(f"cannot reach ClickHouse at {self.name}") from error
+        except ClickHouseError as error:
+            message = str(error).rpartition("DB::Exception: ")[2]
+            message = _NOISE.split(" ".join(message.split()))[0]
+            raise QueryError(message[:600]) from error
