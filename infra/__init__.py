@@ -1,0 +1,1 @@
+"""What Forewarn runs on."""

@@ -1,0 +1,36 @@
+"""The controller role: it answers each alarm with a decision, on the run's own log."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from forewarn.schemas.records import Alarm
+from forewarn.streams import metrics
+from forewarn.streams.ingest import to_records
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.consumer import BatchConsumer
+from forewarn.streams.kafka.producer import require_delivery
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.policy import Policy, decide
+from forewarn.streams.roles import CONTROLLER
+
+_ALARM = msgspec.json.Decoder(Alarm)
+
+
+class Controller(BatchConsumer):
+    def __init__(self, broker: Broker, policies: Mapping[str, Policy]) -> None:
+        """A fleet with no policy is in shadow mode."""
+        super().__init__(broker, CONTROLLER, [broker.topics.alarms], linger=0.02)
+        self._policies = policies
+
+    def handle(self, records: list[Record]) -> None:
+        decisions = []
+        for record in records:
+            try:
+                alarm = _ALARM.decode(record.value)
+            except (ValueError, RecursionError):
+                continue  # the recorder makes it a dead letter
+            decisions.append(decide(alarm, self._policies.get(alarm.fleet, Policy())))
+            metrics.DECISIONS.labels(decisions[-1].action).inc()
+        for topic, key, value in to_records(decisions, self.broker.topics):
+            self.producer.send(topic, key, value, require_delivery)

@@ -1,0 +1,64 @@
+"""The way into the log: events become records, keyed by their run."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from confluent_kafka import KafkaError, Message
+
+from forewarn.schemas.events import Event, LabelEvent
+from forewarn.schemas.payloads import pack_events
+from forewarn.schemas.topics import Topics, run_key
+from forewarn.streams.kafka.broker import REQUEST_SECONDS, Broker, BrokerUnavailable
+from forewarn.streams.kafka.producer import Producer
+
+RECORD_BYTES = 64 * 2**10
+UNDELIVERED_BYTES = 128 * 2**20
+PUBLISH_SECONDS = 30
+
+
+def to_records(events: Iterable[Event], topics: Topics) -> Iterator[tuple[str, bytes, bytes]]:
+    """Topic, key and value. A run's events share records, which is what makes workers fast."""
+    by_run: defaultdict[tuple[str, bytes], list[Event]] = defaultdict(list)
+    for event in events:
+        topic = topics.outcomes if isinstance(event, LabelEvent) else topics.steps
+        by_run[topic, run_key(event.fleet, event.run_id)].append(event)
+    for (topic, key), batch in by_run.items():
+        for value in pack_events(batch, RECORD_BYTES):
+            yield topic, key, value
+
+
+class Ingest:
+    """For use on one event loop, on which `producer.keep_polling` must run."""
+
+    def __init__(self, broker: Broker) -> None:
+        self.producer = Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS)
+        self._topics = broker.topics
+        self._undelivered = 0
+
+    async def publish(self, events: Iterable[Event]) -> None:
+        """Returns once the broker has them all. After BrokerUnavailable it may have some."""
+        if self._undelivered > UNDELIVERED_BYTES:
+            raise BrokerUnavailable("too many events are waiting for Kafka")
+        records = list(to_records(events, self._topics))
+        if not records:
+            return
+        left = len(records)
+        answer: asyncio.Future[KafkaError | None] = asyncio.get_running_loop().create_future()
+
+        def on_delivery(error: KafkaError | None, message: Message) -> None:
+            nonlocal left
+            left -= 1
+            self._undelivered -= len(message)
+            if (error is not None or not left) and not answer.done():
+                answer.set_result(error)
+
+        for topic, key, value in records:
+            self.producer.send(topic, key, value, on_delivery)
+            self._undelivered += len(value)
+        try:
+            error = await asyncio.wait_for(answer, PUBLISH_SECONDS)
+        except TimeoutError:
+            raise BrokerUnavailable(f"Kafka had no room within {PUBLISH_SECONDS} s") from None
+        if error is not None:
+            raise BrokerUnavailable(f"Kafka did not take the events: {error.str()}")

@@ -1,0 +1,148 @@
+"""The broker that the roles share: a Kafka cluster, or librdkafka's embedded one."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.topics import Topics
+from forewarn.streams.kafka.window import Window
+from forewarn.streams.roles import CONTROLLER, RECORDER, WORKER
+
+CONNECT_SECONDS = 8
+REQUEST_SECONDS = 10
+OUTAGE_SECONDS = 300
+"""A role that cannot reach the broker for this long exits. It has acknowledged nothing."""
+
+_CLIENT_LOG = logging.getLogger("librdkafka")
+
+
+class BrokerUnavailable(ForewarnError):
+    """Kafka did not answer, or did not take a record. Trying again may help."""
+
+
+@dataclass(frozen=True)
+class Broker:
+    servers: str
+    prefix: str
+    partitions: dict[str, int]
+    """Each topic's number of partitions."""
+    window: Window | None = None
+    """Set for the embedded broker alone."""
+
+    @property
+    def topics(self) -> Topics:
+        return Topics.with_prefix(self.prefix)
+
+    @property
+    def fetch_wait_ms(self) -> int:
+        """The embedded broker sits out the whole wait, even when a record arrives during it."""
+        return 15 if self.window else 100
+
+    @property
+    def session_seconds(self) -> int:
+        """How long a dead role's partitions wait. On the embedded broker no other can take them."""
+        return 60 if self.window else 10
+
+    def group(self, role: str) -> str:
+        return f"{self.prefix}.{role}"
+
+    def home(self, topic: str, key: bytes) -> int:
+        """A key's partition, as Java's producer picks it."""
+        return confluent_kafka.murmur2(key, self.partitions[topic])
+
+    def client_config(self) -> dict[str, Any]:
+        return _client_config(self.servers)
+
+    def consumer(self, role: str, **config: Any) -> confluent_kafka.Consumer:
+        """A consumer in a role's group, which commits only when it is told to."""
+        settings = {
+            "group.id": self.group(role),
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "isolation.level": "read_uncommitted",  # as Faust reads
+            "fetch.wait.max.ms": self.fetch_wait_ms,
+            "fetch.queue.backoff.ms": 20,
+            "session.timeout.ms": self.session_seconds * 1000,
+            "heartbeat.interval.ms": 1000,
+        }
+        return confluent_kafka.Consumer(self.client_config() | settings | config)
+
+
+def connect(servers: str, prefix: str, partitions: int) -> Broker:
+    """Reaches a cluster, and creates the topics that it lacks with `partitions` each."""
+    topics = Topics.with_prefix(prefix)
+    admin = AdminClient(_client_config(servers))
+    counts = partition_counts(admin, servers, topics)
+    if missing := [topic for topic in topics if topic not in counts]:
+        _create(admin, missing, counts.get(topics.steps) or counts.get(topics.verdicts, partitions))
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while len(counts := partition_counts(admin, servers, topics)) < len(topics):
+            if time.monotonic() > deadline:
+                raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
+            time.sleep(0.1)
+    if counts[topics.steps] != counts[topics.verdicts]:
+        raise ForewarnError(
+            f"{topics.steps} has {counts[topics.steps]} partitions and {topics.verdicts} has "
+            f"{counts[topics.verdicts]}: a worker needs the same number in both"
+        )
+    return Broker(servers, prefix, counts)
+
+
+@contextlib.contextmanager
+def embedded(prefix: str) -> Iterator[Broker]:
+    """Starts a broker on loopback that keeps its topics in this process's memory."""
+    topics = Topics.with_prefix(prefix)
+    host = confluent_kafka.Producer({"test.mock.num.brokers": 1, "logger": _CLIENT_LOG})
+    try:
+        # Asking for a topic creates it.
+        counts = {
+            topic: len(host.list_topics(topic, CONNECT_SECONDS).topics[topic].partitions)
+            for topic in topics
+        }
+        (node,) = host.list_topics(timeout=CONNECT_SECONDS).brokers.values()
+        readers = {topic: [RECORDER] for topic in topics if topic != topics.replies}
+        readers[topics.steps].append(WORKER)
+        readers[topics.alarms].append(CONTROLLER)
+        yield Broker(f"{node.host}:{node.port}", prefix, counts, Window(readers))
+    finally:
+        host.close()
+
+
+def partition_counts(admin: AdminClient, servers: str, topics: Topics) -> dict[str, int]:
+    """Of the topics that exist."""
+    try:
+        known = admin.list_topics(timeout=CONNECT_SECONDS).topics
+    except KafkaException:
+        raise BrokerUnavailable(
+            f"cannot reach Kafka at {servers}: no answer within {CONNECT_SECONDS} s"
+        ) from None
+    return {name: len(t.partitions) for name, t in known.items() if name in topics and t.partitions}
+
+
+def _client_config(servers: str) -> dict[str, Any]:
+    return {"bootstrap.servers": servers, "client.id": "forewarn", "logger": _CLIENT_LOG}
+
+
+def _create(admin: AdminClient, topics: list[str], partitions: int) -> None:
+    requests = [NewTopic(topic, num_partitions=partitions) for topic in topics]
+    refused = {}
+    for topic, result in admin.create_topics(requests, request_timeout=REQUEST_SECONDS).items():
+        try:
+            result.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                refused[topic] = error.args[0].str()
+    if refused:
+        raise ForewarnError(
+            f"Kafka would not create the topics ({next(iter(refused.values()))}). "
+            f"Create these with {partitions} partitions each: {', '.join(refused)}"
+        )

@@ -1,0 +1,57 @@
+"""A Kafka record, whichever client read it."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple, Self
+
+from confluent_kafka import Message
+
+from forewarn.schemas.fields import to_moment
+from forewarn.schemas.records import DeadLetter
+
+# What is left of Kafka's default limit of 1 MiB a record once base64 has added a third.
+DEAD_LETTER_BYTES = 720_000
+_KEY_BYTES = 4_096
+_CAUSES = 10
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: bytes
+    value: bytes
+    timestamp: float
+    """In seconds. Producers set it, so it may be anything."""
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        return cls(
+            message.topic() or "",
+            message.partition() or 0,
+            message.offset() or 0,
+            message.key() or b"",
+            message.value() or b"",
+            message.timestamp()[1] / 1000,
+        )
+
+    @property
+    def time(self) -> datetime:
+        try:
+            return to_moment(self.timestamp)
+        except ValueError:
+            return datetime.now(UTC)
+
+    def dead_letter(self, causes: list[str]) -> DeadLetter:
+        more = [f"and {len(causes) - _CAUSES:,} more"] if len(causes) > _CAUSES else []
+        return DeadLetter(
+            # With the timestamp, since offsets start again with each embedded broker.
+            id=f"{self.topic}/{self.partition}/{self.offset}/{round(self.timestamp * 1000)}",
+            time=datetime.now(UTC),
+            cause="; ".join(causes[:_CAUSES] + more),
+            topic=self.topic,
+            partition=self.partition,
+            offset=self.offset,
+            key=self.key[:_KEY_BYTES],
+            value=self.value[:DEAD_LETTER_BYTES],
+            size=len(self.value),
+        )

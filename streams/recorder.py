@@ -1,0 +1,88 @@
+"""The recorder role: it copies the topics into history."""
+
+import logging
+from typing import Any
+
+import msgspec
+
+from forewarn.history.rows import Batch
+from forewarn.history.store import History
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.events import Decision, Enforcement, LabelEvent
+from forewarn.schemas.payloads import read_events
+from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Verdict
+from forewarn.streams import metrics
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
+from forewarn.streams.kafka.producer import require_delivery
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.roles import RECORDER
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE_SECONDS = 5
+
+
+class Recorder(BatchConsumer):
+    def __init__(self, broker: Broker, history: History) -> None:
+        topics = self._names = broker.topics
+        self._decoders: dict[str, msgspec.json.Decoder[Any]] = {
+            topics.verdicts: msgspec.json.Decoder(Verdict),
+            topics.alarms: msgspec.json.Decoder(Alarm),
+            topics.interventions: msgspec.json.Decoder(Intervention),
+            topics.dead_letters: msgspec.json.Decoder(DeadLetter),
+        }
+        self._history = history
+        recorded = [topics.steps, topics.outcomes, *self._decoders]
+        super().__init__(broker, RECORDER, recorded, linger=0.2)
+
+    def handle(self, records: list[Record]) -> None:
+        batch = Batch()
+        for record in records:
+            if causes := self._add(batch, record):
+                self.producer.send_dead_letter(record, causes, require_delivery)
+        if len(batch):
+            self._write(batch)
+
+    def _add(self, batch: Batch, record: Record) -> list[str]:
+        """Returns the causes of a dead letter, if one is due."""
+        if (decoder := self._decoders.get(record.topic)) is not None:
+            try:
+                item = decoder.decode(record.value)
+                batch.add(item, item.time)
+            except (ValueError, RecursionError) as error:
+                return [str(error)[:300]]
+            return []
+        events, refusals = read_events(record.value)
+        received = record.time
+        if record.topic == self._names.steps:
+            # The worker writes this topic's dead letters, and turns answers into interventions.
+            for event in events:
+                if not isinstance(event, Decision | Enforcement):
+                    batch.add(event, received)
+            return []
+        causes = [str(refusal) for refusal in refusals]
+        for event in events:
+            if isinstance(event, LabelEvent):
+                batch.add(event, received)
+            else:
+                causes.append(f"`{event.__struct_config__.tag}` belongs on {self._names.steps}")
+        return causes
+
+    def _write(self, batch: Batch) -> None:
+        """Tries until it works or the role stops. Meanwhile the records stay in Kafka."""
+        pause = 0.2
+        while True:
+            try:
+                batch.write(self._history)
+            except (ForewarnError, OSError) as error:
+                if self.fault is None:
+                    log.warning("history takes no rows, and the recorder keeps trying: %s", error)
+                self.fault = f"it cannot write to history: {error}"
+                if self.stopping.wait(pause):
+                    raise Interrupted from None
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                self.fault = None
+                metrics.ROWS.inc(len(batch))
+                return

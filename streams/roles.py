@@ -1,0 +1,7 @@
+"""The roles' names. With the topics' prefix they name the consumer groups."""
+
+GATEWAY = "gateway"
+WORKER = "worker"
+CONTROLLER = "controller"
+RECORDER = "recorder"
+ROLES = (GATEWAY, WORKER, CONTROLLER, RECORDER)

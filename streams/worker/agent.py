@@ -1,0 +1,175 @@
+"""The worker role: a Faust agent on `steps`, with its rebalances, commits and clock."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from aiokafka.errors import KafkaError
+from faust.types import TP, StreamT
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.serving.bundle import Bundle
+from forewarn.streams import metrics
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.producer import Producer
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.scanner import Scanner
+from forewarn.streams.roles import WORKER
+from forewarn.streams.worker.faust_driver import App
+from forewarn.streams.worker.tenure import Equipment, Tenure
+from forewarn.streams.worker.timers import Patience
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 0.5
+SILENCE_SECONDS = 10
+_HANDOVER_SECONDS = 4
+_STALL_SECONDS = 3
+_FAILED_BATCHES = 10
+
+
+class Worker:
+    """Made and run on one event loop."""
+
+    def __init__(
+        self, broker: Broker, bundle: Bundle, patience: Patience, audit_seconds: float
+    ) -> None:
+        topics = broker.topics
+        producer = Producer(broker, paced=[topic for topic in topics if topic != topics.steps])
+        scanner = Scanner(broker, WORKER)
+        self._equipment = Equipment(broker, bundle, patience, audit_seconds, producer, scanner)
+        self._topic = topics.steps
+        self._tenure: Tenure | None = None
+        self._tenure_tasks: list[asyncio.Task[None]] = []
+        self._committed_at = 0.0
+        self._failed = False
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        self._app = App(broker, WORKER, loop=asyncio.get_running_loop())
+        self._app.agent(self._app.topic(topics.steps, acks=False), name="audit")(self._agent)
+        self._app.on_partitions_assigned.connect(self._assigned)
+        self._app.on_partitions_revoked.connect(self._revoked)
+
+    @property
+    def fault(self) -> str | None:
+        """Why this worker is not auditing, if it is not."""
+        tenure = self._tenure
+        if tenure is None:
+            return "it is waiting for its partitions"
+        if not tenure.rebuilt:
+            return "it is rebuilding its runs"
+        if tenure.numbers and time.monotonic() - self._committed_at > SILENCE_SECONDS:
+            return "it cannot commit to Kafka"
+        if tenure.scheduler.failed_batches >= _FAILED_BATCHES:
+            return "its auditor is failing"
+        return None
+
+    async def run(self) -> None:
+        """Returns after `stop`. Raises if the worker cannot go on, with nothing lost."""
+        tasks = [self._spawn(self._equipment.producer.keep_polling()), self._spawn(self._faust())]
+        try:
+            await self._ended
+        finally:
+            await self._revoked()
+            for task in tasks:
+                task.cancel()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._app.stop(), 2 * _HANDOVER_SECONDS)
+            self._equipment.producer.close()
+            await asyncio.to_thread(self._equipment.scanner.close)
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    def give_up_gaps(self) -> bool:
+        """Stops waiting for missing steps, and says whether any run was."""
+        return self._tenure is not None and self._tenure.write_timers(hurry=True) > 0
+
+    async def _agent(self, stream: StreamT[bytes]) -> None:
+        try:
+            async for event in stream.events():
+                m = event.message
+                record = Record(
+                    m.topic, m.partition, m.offset, m.key or b"", m.value or b"", m.timestamp or -1
+                )
+                if self._tenure is not None:
+                    await self._tenure.take(record)
+        except Exception as error:  # Faust would restart the agent, on a state half changed
+            self._fail(error)
+
+    async def _faust(self) -> None:
+        await self._app.start()
+        await self._app.wait_until_stopped()
+        raise ForewarnError(f"the worker's Faust app stopped: {self._app.crash_reason!r}")
+
+    async def _assigned(self, _app: Any, /, *arguments: Any, **_: Any) -> None:
+        assigned: set[TP] = arguments[0]
+        await self._revoked()
+        if not self._ended.done():
+            tenure = self._tenure = Tenure(self._equipment, (tp.partition for tp in assigned))
+            self._tenure_tasks = [
+                self._spawn(job)
+                for job in (tenure.run(), self._keep_time(tenure), self._watch_tails(tenure))
+            ]
+            log.info("took the partitions %s", tenure.numbers)
+
+    async def _revoked(self, *_: object, **__: object) -> None:
+        """Hands over what is finished. The next owner, even if it is this worker, rebuilds."""
+        tenure, self._tenure = self._tenure, None
+        tasks, self._tenure_tasks = self._tenure_tasks, []
+        if tenure is None:
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(tenure.finish(), _HANDOVER_SECONDS)
+        for task in tasks:
+            task.cancel()
+        await self._commit(tenure)
+
+    async def _keep_time(self, tenure: Tenure) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            if not tenure.over:
+                tenure.write_timers()
+                metrics.OPEN_RUNS.set(sum(p.open_runs for p in tenure.partitions.values()))
+                await self._commit(tenure)
+
+    async def _watch_tails(self, tenure: Tenure) -> None:
+        """Records that Faust skipped at a partition's end have no later one to betray them."""
+        seen: dict[int, tuple[int, int]] = {}
+        while True:
+            await asyncio.sleep(_STALL_SECONDS)
+            for number, partition in list(tenure.partitions.items()):
+                position, end = seen.get(number, (0, 0))
+                if position == partition.position < end:
+                    await tenure.catch_up(partition, end)
+                seen[number] = (partition.position, self._app.end_offset(self._topic, number))
+
+    async def _commit(self, tenure: Tenure) -> None:
+        # After a failure, a record may count as taken although its work was never queued.
+        if not self._failed and (positions := tenure.positions()):
+            try:
+                async with asyncio.timeout(_HANDOVER_SECONDS):
+                    await self._app.commit_positions(self._topic, positions)
+                self._committed_at = time.monotonic()
+            except (KafkaError, TimeoutError) as error:
+                log.info("could not commit, which costs only repeated work: %r", error)
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def check(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()) is not None:
+                self._fail(error)
+
+        task = asyncio.create_task(job)
+        task.add_done_callback(check)
+        return task
+
+    def _fail(self, error: BaseException) -> None:
+        self._failed = True
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if not self._ended.done():
+            self._ended.set_exception(error)

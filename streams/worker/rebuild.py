@@ -1,0 +1,90 @@
+"""Restores a partition's runs from the log, as they were at its committed offset."""
+
+import asyncio
+import functools
+import time
+
+import msgspec
+
+from forewarn.schemas.ids import verdict_id
+from forewarn.schemas.records import Verdict
+from forewarn.serving.bundle import Bundle
+from forewarn.streams import metrics
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.scanner import Scanner
+from forewarn.streams.worker.ordering import Audit, Begin, Retag
+from forewarn.streams.worker.partition import Partition
+from forewarn.streams.worker.progress import Marks, Progress, read_bookmark
+from forewarn.streams.worker.run import Run, Work
+from forewarn.streams.worker.timers import Patience, RunKey
+
+_VERDICT = msgspec.json.Decoder(Verdict)
+_STEPS_BETWEEN_YIELDS = 200
+
+
+async def rebuild(
+    number: int, broker: Broker, scanner: Scanner, bundle: Bundle, patience: Patience
+) -> Partition:
+    """Writes nothing, and asks the auditor for no score: earlier ones come from `verdicts`.
+
+    Reading starts where the oldest remembered run began. Runs that began before that are seen in
+    part, and the timers that made their worker forget them remove them here too.
+    """
+    began = time.monotonic()
+    topics = broker.topics
+    steps = await scanner.extent(topics.steps, number)
+    verdicts = await scanner.extent(topics.verdicts, number)
+    committed, metadata = await scanner.committed(topics.steps, number)
+    if committed < 0 or committed > steps.stop:  # no worker has read this topic
+        committed = steps.start
+    bookmark = read_bookmark(metadata)
+    start = Marks(max(bookmark.steps, steps.start), max(bookmark.verdicts, verdicts.start))
+
+    partition = Partition(number, functools.partial(broker.home, topics.steps), patience, start)
+    history: dict[Run, list[Work]] = {}
+    async for record in scanner.read(topics.steps, number, start.steps, committed):
+        for run, work in partition.take(record, time.monotonic()).work:
+            if isinstance(work, Begin | Retag) and work.start is not None:
+                run.tags = work.start.tag_map  # all that a closed run keeps
+            if run.order.closed:
+                history.pop(run, None)
+            elif partition.runs.get(run.key) is run:
+                history.setdefault(run, []).append(work)
+    partition.position = committed
+
+    wanted = {run.key for run in history}
+    known: dict[str, Verdict] = {}
+    firsts: dict[RunKey, int] = {}
+    if wanted:
+        async for record in scanner.read(topics.verdicts, number, start.verdicts, verdicts.stop):
+            try:
+                verdict = _VERDICT.decode(record.value)
+            except (ValueError, RecursionError):
+                continue  # the recorder makes it a dead letter
+            if (key := (verdict.fleet, verdict.run_id, verdict.attempt)) in wanted:
+                known.setdefault(verdict.id, verdict)
+                firsts.setdefault(key, record.offset)
+
+    await _recall(history, known, bundle)
+    earliest = verdicts.stop
+    for run in reversed(partition.runs.values()):
+        earliest = min(earliest, firsts.get(run.key, earliest))
+        run.opened = Marks(run.opened.steps, earliest)
+    partition.progress = Progress(Marks(committed, verdicts.stop), partition.rebuild_from())
+    metrics.REBUILDS.observe(time.monotonic() - began)
+    return partition
+
+
+async def _recall(
+    history: dict[Run, list[Work]], known: dict[str, Verdict], bundle: Bundle
+) -> None:
+    count = 0
+    for run, works in history.items():
+        for work in works:
+            if isinstance(work, Audit):
+                run.check(work, bundle).prefix.recall(work.step, known.get(verdict_id(work.step)))
+            else:
+                run.apply(work, bundle)
+            if (count := count + 1) % _STEPS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
+        works.clear()

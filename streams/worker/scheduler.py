@@ -1,0 +1,117 @@
+"""Audits many runs at once, each in its own order, and publishes what comes of it."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from datetime import UTC, datetime
+from typing import cast
+
+import msgspec
+
+from forewarn.schemas.records import Alarm, Intervention, Verdict
+from forewarn.schemas.topics import Topics, run_key
+from forewarn.serving.audit import audit_steps
+from forewarn.serving.bundle import Bundle
+from forewarn.streams import metrics
+from forewarn.streams.kafka.producer import Producer
+from forewarn.streams.worker.ordering import Audit
+from forewarn.streams.worker.progress import Span
+from forewarn.streams.worker.run import Run, Work
+
+CONCURRENT_BATCHES = 64
+# Lets a batch gather. A batch of one costs several times as much a step.
+_LINGER_SECONDS = 0.004
+# A batch goes on with its runs' further steps for this long, and then lets others in.
+_TURN_SECONDS = 0.02
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Scheduler:
+    def __init__(self, bundle: Bundle, topics: Topics, producer: Producer, deadline: float) -> None:
+        """`deadline` is how long the auditor has for a batch."""
+        self.load = 0
+        """Roughly the bytes of the work that waits."""
+        self.failed_batches = 0
+        """How many of the latest batches in a row gave no score at all."""
+        self._bundle = bundle
+        self._topics = topics
+        self._producer = producer
+        self._deadline = deadline
+        self._ready: deque[Run] = deque()
+        self._wake = asyncio.Event()
+
+    def submit(self, run: Run, work: Work, span: Span, size: int) -> None:
+        """`span` stays unfinished until the broker has every record that the work gives."""
+        span.outstanding += 1
+        self.load += size
+        run.queue.append((work, span, size))
+        if not run.scheduled and self._advance(run):
+            self._ready.append(run)
+            self._wake.set()
+
+    async def run(self) -> None:
+        """Serves until it is cancelled, which abandons the work that is left."""
+        slots = asyncio.Semaphore(CONCURRENT_BATCHES)
+        size = self._bundle.auditor.batch_size
+        async with asyncio.TaskGroup() as batches:
+            while True:
+                await self._wake.wait()
+                await asyncio.sleep(_LINGER_SECONDS)
+                while self._ready:
+                    await slots.acquire()
+                    runs = [self._ready.popleft() for _ in range(min(size, len(self._ready)))]
+                    batches.create_task(self._take_turn(runs, slots))
+                    await asyncio.sleep(0)
+                self._wake.clear()
+
+    def _advance(self, run: Run) -> bool:
+        """Works through a run's queue up to its next audit, and says whether there is one."""
+        while run.queue and not isinstance(run.queue[0][0], Audit):
+            work, span, size = run.queue.pop(0)
+            if (record := run.apply(work, self._bundle)) is not None:
+                self._publish(record, span)
+                if isinstance(record, Verdict):
+                    metrics.VERDICTS.labels(record.status).inc()
+            span.outstanding -= 1
+            self.load -= size
+        run.scheduled = bool(run.queue)
+        return run.scheduled
+
+    async def _take_turn(self, runs: list[Run], slots: asyncio.Semaphore) -> None:
+        ends = time.monotonic() + _TURN_SECONDS
+        while runs and time.monotonic() < ends:
+            await self._audit(runs)
+            runs = [run for run in runs if self._advance(run)]
+        slots.release()
+        if runs:
+            self._ready.extend(runs)
+            self._wake.set()
+
+    async def _audit(self, runs: list[Run]) -> None:
+        heads = [run.queue.pop(0) for run in runs]
+        checks = [
+            run.check(cast(Audit, head[0]), self._bundle)
+            for run, head in zip(runs, heads, strict=True)
+        ]
+        results = await audit_steps(self._bundle, checks, datetime.now(UTC), self._deadline)
+        for (_, span, size), (verdict, alarm) in zip(heads, results, strict=True):
+            self._publish(verdict, span)
+            if alarm is not None:
+                self._publish(alarm, span)
+                metrics.ALARMS.inc()
+            span.outstanding -= 1
+            self.load -= size
+        statuses = Counter(verdict.status for verdict, _ in results)
+        for status, count in statuses.items():
+            metrics.VERDICTS.labels(status).inc(count)
+        self.failed_batches = self.failed_batches + 1 if statuses.keys() == {"unaudited"} else 0
+
+    def _publish(self, record: Verdict | Alarm | Intervention, span: Span) -> None:
+        span.outstanding += 1
+        key, value = run_key(record.fleet, record.run_id), _encode(record)
+        if isinstance(record, Verdict):
+            self._producer.send(self._topics.verdicts, key, value, span.verdict_delivered)
+        else:
+            topic = self._topics.alarms if isinstance(record, Alarm) else self._topics.interventions
+            self._producer.send(topic, key, value, span.delivered)

@@ -1,0 +1,165 @@
+"""A worker's hold on its partitions, from one rebalance to the next."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from forewarn.serving.bundle import Bundle
+from forewarn.streams import metrics
+from forewarn.streams.ingest import to_records
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.producer import Producer
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.scanner import Scanner
+from forewarn.streams.roles import WORKER
+from forewarn.streams.worker.partition import Partition
+from forewarn.streams.worker.progress import Bookmark
+from forewarn.streams.worker.rebuild import rebuild
+from forewarn.streams.worker.scheduler import Scheduler
+from forewarn.streams.worker.timers import TIMER_KEY, Patience
+
+log = logging.getLogger(__name__)
+
+QUEUED_BYTES = 16 * 2**20
+UNDELIVERED_RECORDS = 20_000
+_WORK_OVERHEAD = 500
+_TIMERS_PER_RECORD = 200
+_TICK_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What outlasts a rebalance."""
+
+    broker: Broker
+    bundle: Bundle
+    patience: Patience
+    audit_seconds: float
+    producer: Producer
+    scanner: Scanner
+
+
+class Tenure:
+    def __init__(self, equipment: Equipment, numbers: Iterable[int]) -> None:
+        self.numbers = sorted(numbers)
+        self.partitions: dict[int, Partition] = {}
+        """Those that are rebuilt."""
+        self.over = False
+        self._with = equipment
+        self._topics = equipment.broker.topics
+        self._producer = equipment.producer
+        self.scheduler = Scheduler(
+            equipment.bundle, self._topics, equipment.producer, equipment.audit_seconds
+        )
+
+    @property
+    def rebuilt(self) -> bool:
+        return len(self.partitions) == len(self.numbers)
+
+    async def run(self) -> None:
+        """Serves until it is cancelled."""
+        kit = self._with
+        if kit.broker.window is None:  # partitions may have been added
+            kit.broker.partitions.update(await kit.scanner.partition_counts())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.scheduler.run())
+            tasks.create_task(self._keep_cutting())
+            for number in self.numbers:
+                self.partitions[number] = await rebuild(
+                    number, kit.broker, kit.scanner, kit.bundle, kit.patience
+                )
+
+    async def take(self, record: Record) -> None:
+        """Takes records in any order and any number of times, and folds each once, in order."""
+        while record.partition in self.numbers and not self.over:
+            partition = self.partitions.get(record.partition)
+            if partition is None or self._is_full():
+                await asyncio.sleep(_TICK_SECONDS)
+            elif record.offset > partition.position:
+                await self.catch_up(partition, record.offset)
+            else:
+                self._fold(partition, record)
+                return
+
+    async def catch_up(self, partition: Partition, end: int) -> None:
+        """Reads what lies before `end` from the log. Faust skips records around a rebalance."""
+        scanner, topic = self._with.scanner, self._topics.steps
+        held = await scanner.extent(topic, partition.number)
+        if (lost := held.start - partition.position) > 0:
+            metrics.LOST.inc(lost)
+            log.error("the broker dropped %d unread records of %s", lost, topic)
+            partition.position = held.start
+        async for record in scanner.read(topic, partition.number, partition.position, end):
+            while self._is_full() and not self.over:
+                await asyncio.sleep(_TICK_SECONDS)
+            if self.over:
+                return
+            self._fold(partition, record)
+        # Offsets with no record, such as a transaction's markers.
+        partition.position = max(partition.position, end)
+
+    def write_timers(self, *, hurry: bool = False) -> int:
+        count = 0
+        for partition in self.partitions.values():
+            timers = partition.due_timers(time.monotonic(), hurry=hurry)
+            count += len(timers)
+            for at in range(0, len(timers), _TIMERS_PER_RECORD):
+                value = msgspec.json.encode(timers[at : at + _TIMERS_PER_RECORD])
+                self._producer.send(
+                    self._topics.steps, TIMER_KEY, value, lambda *_: None, partition.number
+                )
+        return count
+
+    def positions(self) -> dict[int, tuple[int, str]]:
+        """What may be committed now: each partition's offset, and its bookmark."""
+        self._cut()
+        positions = {}
+        for number, partition in self.partitions.items():
+            span = partition.progress.finished
+            bookmark = Bookmark(*span.rebuild_from, beat=time.time())
+            positions[number] = (span.position, msgspec.json.encode(bookmark).decode())
+        return positions
+
+    async def finish(self) -> None:
+        """Takes no more records, and waits for the outputs of those taken."""
+        self.over = True
+        while any(p.progress.finished.position < p.position for p in self.partitions.values()):
+            await asyncio.sleep(_TICK_SECONDS)
+            self._cut()
+
+    def _is_full(self) -> bool:
+        return self.scheduler.load > QUEUED_BYTES or len(self._producer) > UNDELIVERED_RECORDS
+
+    def _fold(self, partition: Partition, record: Record) -> None:
+        if record.offset < partition.position:
+            return
+        work, misplaced, refused = partition.take(record, time.monotonic())
+        span = partition.progress.current
+        if work:
+            size = len(record.value) // len(work) + _WORK_OVERHEAD
+            for run, item in work:
+                self.scheduler.submit(run, item, span, size)
+        if misplaced:
+            for topic, key, value in to_records(misplaced, self._topics):
+                span.outstanding += 1
+                self._producer.send(topic, key, value, span.delivered, timestamp=record.time)
+        if refused:
+            span.outstanding += 1
+            self._producer.send_dead_letter(record, refused, span.delivered)
+
+    async def _keep_cutting(self) -> None:
+        while True:
+            self._cut()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _cut(self) -> None:
+        window = self._with.broker.window
+        for number, partition in self.partitions.items():
+            partition.progress.cut(partition.position, partition.rebuild_from())
+            if window is not None:
+                position = partition.progress.finished.position
+                window.finished(WORKER, (self._topics.steps, number), position)

@@ -1,0 +1,40 @@
+"""What a worker's clock decides. It goes into the log first, so that a rebuild decides the same."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+# No run has this key, since a fleet's name is not empty.
+TIMER_KEY = b"/timers"
+
+RunKey = tuple[str, str, int]
+"""Fleet, run id and attempt."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long a worker waits, and how many runs it holds."""
+
+    gap_seconds: float = 10
+    idle_seconds: float = 3600
+    closed_seconds: float = 600
+    open_runs: int = 50_000
+    """In each partition. As many closed ones are remembered."""
+
+
+class Timer(Struct, frozen=True, kw_only=True):
+    """Lapses if the run has moved on by the time that the log reaches it.
+
+    `gap` applies while the run still waits for the step `mark` (None for its `start`).
+    `expire` applies while the run's last event is still the one at the offset `mark`.
+    """
+
+    type: Literal["gap", "expire"]
+    run: RunKey
+    mark: int | None
+    version: Literal[1] = 1
+
+
+TIMERS = msgspec.json.Decoder(list[Timer])
