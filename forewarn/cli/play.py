@@ -1,0 +1,120 @@
+"""`forewarn demo` and `forewarn replay`."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from forewarn.cli import options
+from forewarn.cli.live import Live
+from forewarn.cli.output import BadInput, print_json
+from forewarn.cli.signals import run_until_signal
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.runs import read_runs
+
+if TYPE_CHECKING:
+    from forewarn.client import Client
+
+_SETTLE_SECONDS = 30
+
+
+def _pipeline_options(command: Callable[..., None]) -> Callable[..., None]:
+    shared = (options.url, options.data, options.clickhouse, options.kafka, options.auditor)
+    for option in reversed((*shared, options.config, options.as_json)):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.option("--seed", default=0, help="The same seed gives the same fleet.")
+@_pipeline_options
+def demo(seed: int, config: Path | None, as_json: bool, **flags: Any) -> None:
+    """Watch a simulated fleet go through the whole pipeline."""
+    from forewarn.demo import fleet
+
+    live = Live(quiet=as_json)
+    live.say(
+        f"A simulated fleet: {fleet.RUNS} scripted runs, a few of which go wrong. The pipeline and "
+        "the auditor are real,\nand the auditor is not told which runs those are."
+    )
+
+    async def play(client: "Client") -> None:
+        with live:
+            summary = await fleet.play(client, seed, live)
+        if as_json:
+            print_json({"simulated": True, **msgspec.structs.asdict(summary)})
+        live.summary(summary)
+        for run_id, fault in await fleet.missed(client):
+            live.say(f"  Missed: {run_id}, which {fault}.")
+
+    _through_pipeline(config, flags, live, play)
+
+
+@click.command()
+@options.files
+@_pipeline_options
+def replay(files: tuple[Path, ...], config: Path | None, as_json: bool, **flags: Any) -> None:
+    """Send recorded runs through the pipeline, and wait until history has them."""
+    from forewarn.replay import recorded
+
+    live, bad = Live(quiet=as_json), BadInput()
+    runs = read_runs(files, bad)
+    first = list(itertools.islice(runs, 1))  # a file's fault shows before anything starts
+
+    async def play(client: "Client") -> None:
+        with live:
+            summary = await recorded.replay(client, itertools.chain(first, runs), live, bad)
+        if as_json:
+            print_json(summary)
+        live.summary(summary)
+
+    if first:
+        _through_pipeline(config, flags, live, play)
+    bad.finish()
+
+
+def _through_pipeline(
+    config: Path | None,
+    flags: dict[str, Any],
+    live: Live,
+    job: Callable[["Client"], Awaitable[None]],
+) -> None:
+    """Runs a job against the gateway at --url, or else against a pipeline of its own."""
+    from forewarn.client import connected
+    from forewarn.settings import load_settings
+
+    settings = load_settings(config, flags)
+    if settings.url and (
+        extra := [name for name, value in flags.items() if value and name != "url"]
+    ):
+        raise ForewarnError(f"--{extra[0]} cannot go with a URL: the running gateway has its own")
+    kept = settings.data or settings.clickhouse
+    if settings.kafka and not settings.url and not kept:
+        # This recorder would acknowledge the cluster's records, and then throw them away.
+        raise ForewarnError("--kafka needs a history that lasts: pass --data or --clickhouse")
+
+    async def remote(url: str) -> None:
+        async with connected(url) as client:
+            await job(client)
+
+    async def local(data: str | None) -> None:
+        from forewarn.system import running
+
+        live.say("Starting the gateway, a worker, the controller and the recorder.")
+        async with running(msgspec.structs.replace(settings, port=0, data=data)) as system:
+            await system.settle(_SETTLE_SECONDS)
+            await system.supervise(remote(system.url))
+
+    if settings.url:
+        run_until_signal(remote(settings.url))
+        return
+    scratch = contextlib.nullcontext(settings.data) if kept else tempfile.TemporaryDirectory()
+    with scratch as data:
+        run_until_signal(local(data))
+    if not kept:
+        live.say("This history was temporary. Pass --data DIR to keep it for `forewarn query`.")

@@ -1,0 +1,65 @@
+"""`forewarn train`."""
+
+from pathlib import Path
+
+import click
+
+from forewarn.cli import options
+from forewarn.cli.output import console, counted, print_json
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.runs import read_runs
+
+
+@click.command()
+@click.argument("kind")
+@options.files
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="BUNDLE",
+    help="The folder to write.",
+)
+@click.option(
+    "--far", default=0.05, show_default=True, help="The share of successful runs that may alarm."
+)
+@click.option("--model", metavar="NAME", help="The language model, for a kind that has one.")
+@click.option("--seed", default=0, help="Decides which groups fit and which calibrate.")
+@options.as_json
+def train(
+    kind: str,
+    files: tuple[Path, ...],
+    out: Path,
+    far: float,
+    model: str | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Fit an auditor of KIND (fast) to runs with outcomes, and calibrate it on other groups."""
+    from forewarn.training import train as training
+
+    if model and kind == "fast":
+        raise ForewarnError("`fast` has no language model: leave --model out")
+    sources = [path.name for path in files]
+    result = training.train(kind, read_runs(files), out, far=far, seed=seed, sources=sources)
+    manifest = result.bundle.manifest
+    if as_json:
+        print_json(
+            {
+                "bundle": result.bundle.id,
+                "path": str(out),
+                "kind": manifest.kind,
+                "calibrated": manifest.calibration.promise != "none",
+                "calibration": manifest.calibration,
+                "rule": manifest.rule,
+                "trained_on": manifest.trained_on,
+                "notes": result.notes,
+            }
+        )
+        return
+    fitted = (
+        f", fitted on {counted(manifest.trained_on.runs, 'run')}" if manifest.trained_on else ""
+    )
+    console().print(
+        f"Wrote the {kind} bundle {result.bundle.id} to {out}{fitted}.", *result.notes, sep="\n"
+    )

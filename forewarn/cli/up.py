@@ -1,0 +1,92 @@
+"""`forewarn up`."""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from forewarn.cli import options
+from forewarn.cli.output import print_json
+from forewarn.cli.signals import run_until_signal
+from forewarn.streams.roles import ROLES
+
+if TYPE_CHECKING:
+    from forewarn.system import System
+
+log = logging.getLogger(__name__)
+
+_SETTLE_SECONDS = 20
+_REPORT_SECONDS = 5
+
+
+@click.command()
+@click.option("--port", type=int, help="On loopback. 8470 by default, and 0 for any free one.")
+@options.data
+@options.config
+@click.option(
+    "--role",
+    "roles",
+    type=click.Choice(ROLES),
+    multiple=True,
+    help="Run this role and not all. May be repeated.",
+)
+@options.kafka
+@options.clickhouse
+@options.auditor
+@options.as_json
+def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Run the gateway, a worker, the controller and the recorder, until a signal."""
+    from forewarn.settings import load_settings
+    from forewarn.system import running
+
+    settings, roles = load_settings(config, flags), roles or ROLES
+
+    async def serve() -> None:
+        async with running(settings, roles) as system:
+            await system.settle(_SETTLE_SECONDS)
+            _announce(system, roles, as_json)
+            await system.supervise(_report_faults(system))
+
+    with contextlib.suppress(KeyboardInterrupt):
+        run_until_signal(serve())
+
+
+def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
+    embedded = system.broker.window is not None
+    facts = {
+        "url": system.url,
+        "roles": roles,
+        "kafka": system.broker.servers,
+        "embedded_broker": embedded,
+        "history": system.history and system.history.name,
+        "bundle": system.bundle and system.bundle.id,
+    }
+    if as_json:
+        print_json(facts)
+        return
+    click.echo(f"Forewarn is up at {system.url} ({', '.join(roles)}). Ctrl-C stops it.")
+    click.echo(f"  Kafka    {system.broker.servers}")
+    if system.history:
+        click.echo(f"  History  {system.history.name}")
+    if system.bundle:
+        click.echo(f"  Auditor  {system.bundle.manifest.kind}, bundle {system.bundle.id}")
+    if embedded:
+        click.echo(
+            "The broker is embedded and keeps its topics in memory. A clean stop drains them into\n"
+            "history, and a crash loses what was in flight. Use --kafka where no step may be lost."
+        )
+
+
+async def _report_faults(system: "System") -> None:
+    reported: dict[str, str] = {}
+    while True:
+        faults = system.faults()
+        for role, fault in faults.items() - reported.items():
+            log.warning("%s: %s", role, fault)
+        for role in reported.keys() - faults.keys():
+            log.warning("%s: working again", role)
+        reported = faults
+        await asyncio.sleep(_REPORT_SECONDS)

@@ -1,0 +1,95 @@
+"""The OpenAPI description. Its schemas come from the types that the routes use."""
+
+import functools
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from forewarn.gateway.messages import Health, Problem, Query, Receipt
+from forewarn.history.run_report import RunReport
+from forewarn.schemas.events import Event
+from forewarn.schemas.fields import DEFAULT_FLEET
+
+_TEXT = {"type": "string"}
+
+
+@functools.cache
+def description() -> dict[str, Any]:
+    (event, receipt, report, query, health, problem), schemas = msgspec.json.schema_components(
+        [Event, Receipt, RunReport, Query, Health, Problem],
+        ref_template="#/components/schemas/{name}",
+    )
+    no_history = _body("History cannot be reached.", problem)
+    events = _body(
+        "One event, an array of events, or one event a line.",
+        {"anyOf": [event, {"type": "array", "items": event}]},
+    )
+    events["content"]["application/x-ndjson"] = {"schema": _TEXT}
+    post_events = {
+        "summary": "Take events. Sending one again is harmless.",
+        "operationId": "postEvents",
+        "requestBody": events | {"required": True},
+        "responses": {
+            "202": _body("Kafka has every event.", receipt),
+            "400": _body("Some were refused. Kafka has the others.", {"anyOf": [receipt, problem]}),
+            "408": _body("The body came too slowly.", problem),
+            "413": _body("An event or the request is too large.", {"anyOf": [receipt, problem]}),
+            "503": _body("Kafka did not take them all. Send the request again.", problem),
+        },
+    }
+    get_run = {
+        "summary": "All that history holds about a run.",
+        "operationId": "getRun",
+        "parameters": [
+            {"name": "run_id", "in": "path", "required": True, "schema": _TEXT},
+            {"name": "fleet", "in": "query", "schema": _TEXT | {"default": DEFAULT_FLEET}},
+        ],
+        "responses": {
+            "200": _body("The run.", report),
+            "404": _body("History has no such run.", problem),
+            "503": no_history,
+        },
+    }
+    post_query = {
+        "summary": "Read-only SQL on history.",
+        "operationId": "postQuery",
+        "requestBody": _body("One statement.", query) | {"required": True},
+        "responses": {
+            "200": _body("One JSON object a row.", _TEXT, "application/x-ndjson"),
+            "400": _body("The statement is wrong, or is not a read.", problem),
+            "503": no_history,
+        },
+    }
+    get_health = {
+        "summary": "Whether events are being audited.",
+        "operationId": "getHealth",
+        "responses": {"200": _body("They are.", health), "503": _body("They are not.", health)},
+    }
+    get_metrics = {
+        "summary": "This process's metrics.",
+        "operationId": "getMetrics",
+        "responses": {"200": _body("Prometheus text.", _TEXT, "text/plain")},
+    }
+    get_description = {
+        "summary": "This description.",
+        "operationId": "getDescription",
+        "responses": {"200": _body("OpenAPI 3.1.", {"type": "object"})},
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Forewarn", "version": version("forewarn")},
+        "paths": {
+            "/v1/events": {"post": post_events},
+            "/v1/runs/{run_id}": {"get": get_run},
+            "/v1/query": {"post": post_query},
+            "/healthz": {"get": get_health},
+            "/metrics": {"get": get_metrics},
+            "/openapi.json": {"get": get_description},
+        },
+        "components": {"schemas": schemas},
+    }
+
+
+def _body(text: str, schema: dict[str, Any], media: str = "application/json") -> dict[str, Any]:
+    return {"description": text, "content": {media: {"schema": schema}}}

@@ -1,0 +1,145 @@
+"""The routes. Every role serves health and metrics, and the gateway serves the rest."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import msgspec
+import prometheus_client
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from forewarn.gateway.messages import Health, Problem, Query, Receipt, RefusedEvent
+from forewarn.gateway.openapi import description
+from forewarn.history.query import query
+from forewarn.history.run_report import run_report
+from forewarn.history.store import QUERY_SECONDS, History, HistoryUnavailable, QueryError
+from forewarn.schemas import limits
+from forewarn.schemas.fields import DEFAULT_FLEET
+from forewarn.schemas.payloads import TooLarge, read_events
+from forewarn.streams import metrics
+from forewarn.streams.ingest import Ingest
+from forewarn.streams.kafka.broker import BrokerUnavailable
+
+_T = TypeVar("_T")
+
+BODY_SECONDS = 30
+REFUSALS_LISTED = 100
+HISTORY_THREADS = 4
+_INLINE_BYTES = 2**20
+
+
+class Gateway:
+    def __init__(self, ingest: Ingest, history: History | None) -> None:
+        self._ingest = ingest
+        self._history = history
+        self._threads = ThreadPoolExecutor(HISTORY_THREADS, "history")
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/events", self._post_events),
+            web.get("/v1/runs/{run_id:(?s:.+)}", self._get_run),
+            web.post("/v1/query", self._post_query),
+            web.get("/openapi.json", _get_description),
+        ]
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    async def _post_events(self, request: web.Request) -> web.Response:
+        body = await _body(request)
+        events, refusals = (
+            read_events(body)
+            if len(body) < _INLINE_BYTES
+            else await asyncio.to_thread(read_events, body)
+        )
+        await self._ingest.publish(events)
+        metrics.EVENTS.labels("accepted").inc(len(events))
+        if not refusals:
+            return _json(Receipt(len(events)), 202)
+        metrics.EVENTS.labels("refused").inc(len(refusals))
+        more = f", and {len(refusals) - 1:,} more were refused" if refusals[1:] else ""
+        listed = [RefusedEvent(r.position, str(r.cause)) for r in refusals[:REFUSALS_LISTED]]
+        status = 413 if all(isinstance(r.cause, TooLarge) for r in refusals) else 400
+        return _json(Receipt(len(events), f"{refusals[0]}{more}", listed), status)
+
+    async def _get_run(self, request: web.Request) -> web.Response:
+        fleet, run_id = request.query.get("fleet") or DEFAULT_FLEET, request.match_info["run_id"]
+        try:
+            report = await self._read(lambda history: run_report(history, fleet, run_id))
+        except QueryError as error:  # the statement is ours, so the fault is not the caller's
+            raise HistoryUnavailable(str(error)) from None
+        if report is None:
+            return _json(Problem(f"history has no run {run_id!r} in the fleet {fleet!r}"), 404)
+        return _json(report)
+
+    async def _post_query(self, request: web.Request) -> web.Response:
+        try:
+            sql = msgspec.json.decode(await _body(request), type=Query).sql
+            rows = await self._read(lambda history: query(history, sql))
+        except (ValueError, RecursionError, QueryError) as error:
+            return _json(Problem(str(error)), 400)
+        return web.Response(body=rows, content_type="application/x-ndjson")
+
+    async def _read(self, read: Callable[[History], _T]) -> _T:
+        if self._history is None:
+            raise HistoryUnavailable("this gateway has no history: start it with --clickhouse")
+        job = asyncio.get_running_loop().run_in_executor(self._threads, read, self._history)
+        try:
+            return await asyncio.wait_for(job, 2 * QUERY_SECONDS)
+        except TimeoutError:
+            raise HistoryUnavailable("history is busy with other queries") from None
+
+
+def application(faults: Callable[[], dict[str, str]], gateway: Gateway | None) -> web.Application:
+    """`faults` says, by role, what keeps events from being audited and recorded."""
+
+    async def get_health(_: web.Request) -> web.Response:
+        found = faults()
+        return _json(Health("unavailable", found), 503) if found else _json(Health("ok", {}))
+
+    app = web.Application(middlewares=[_errors_as_json], client_max_size=limits.REQUEST_BYTES)
+    app.add_routes([web.get("/healthz", get_health), web.get("/metrics", _get_metrics)])
+    app.add_routes(gateway.routes() if gateway else [])
+    return app
+
+
+async def _get_metrics(_: web.Request) -> web.Response:
+    headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+    return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+
+async def _get_description(_: web.Request) -> web.Response:
+    return _json(description())
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (BrokerUnavailable, HistoryUnavailable) as error:
+        return _json(Problem(str(error)), 503, {"Retry-After": "1"})
+    except web.HTTPRequestEntityTooLarge:
+        return _json(Problem(f"a request's limit is {limits.REQUEST_BYTES:,} bytes"), 413)
+    except web.HTTPClientError as error:
+        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
+        return _json(Problem(error.reason), error.status, allowed)
+
+
+async def _body(request: web.Request) -> bytes:
+    if (size := request.content_length or 0) > limits.REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(limits.REQUEST_BYTES, size)
+    try:
+        return await asyncio.wait_for(request.read(), BODY_SECONDS)
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(reason=f"the body took over {BODY_SECONDS} s") from None
+    except (web.RequestPayloadError, ConnectionError):
+        raise web.HTTPBadRequest(reason="the body is cut short or badly compressed") from None
+
+
+def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    encoded = msgspec.json.encode(body)
+    return web.Response(
+        body=encoded, status=status, content_type="application/json", headers=headers
+    )

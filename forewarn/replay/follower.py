@@ -1,0 +1,130 @@
+"""Follows runs that were sent, until each is whole in history."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from datetime import UTC, datetime
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from forewarn.client import Client
+from forewarn.replay.tally import RunKey, Tally, read_alarms, read_tallies
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.records import Alarm
+from forewarn.schemas.runs import Run
+
+STALL_SECONDS = 90
+_PAUSE_SECONDS = 0.25
+
+
+class Summary(Struct):
+    """Counts read back from history, over the runs that were sent."""
+
+    runs: int = 0
+    steps: int = 0
+    verdicts: int = 0
+    unaudited: int = 0
+    alarms: int = 0
+    interventions: int = 0
+    failed: int = 0
+    failed_with_alarm: int = 0
+    succeeded: int = 0
+    succeeded_with_alarm: int = 0
+    already_in_history: int = 0
+
+
+class Display(Protocol):
+    def progress(self, audited: int, sent: int) -> None: ...
+
+    def alarm(self, alarm: Alarm) -> None: ...
+
+
+class _Expected(NamedTuple):
+    steps: int
+    outcome: bool
+
+
+class Follower:
+    def __init__(self, client: Client, display: Display) -> None:
+        self._client = client
+        self._display = display
+        self._waiting: dict[RunKey, _Expected] = {}
+        self._latest: dict[RunKey, Tally] = {}
+        self._shown: dict[RunKey, set[str]] = {}
+        self._steps = 0
+        self._summary = Summary()
+        self._began = datetime.now(UTC)
+
+    def expect(self, run: Run) -> None:
+        labelled = run.outcome is not None and run.outcome.success is not None
+        key = (run.start.fleet, run.start.run_id, run.start.attempt)
+        self._waiting[key] = _Expected(len(run.steps), labelled)
+        self._steps += len(run.steps)
+
+    async def follow(self, sending: Awaitable[None]) -> Summary:
+        """`sending` calls `expect` for each run, before it sends any of it."""
+        sender = asyncio.ensure_future(sending)
+        try:
+            moved_at = time.monotonic()
+            while self._waiting or not sender.done():
+                began = time.monotonic()
+                if self._waiting and await self._look():
+                    moved_at = time.monotonic()
+                elif self._waiting and time.monotonic() - moved_at > STALL_SECONDS:
+                    raise ForewarnError(
+                        f"{len(self._waiting):,} runs made no progress in {STALL_SECONDS} s: "
+                        "see /healthz for a worker, controller or recorder that is missing"
+                    )
+                if sender.done():
+                    sender.result()
+                # Looking must not take the cores from the pipeline that is looked at.
+                share = 1 if sender.done() else 4
+                await asyncio.sleep(max(_PAUSE_SECONDS, share * (time.monotonic() - began)))
+            sender.result()
+        finally:
+            sender.cancel()
+        return self._summary
+
+    async def _look(self) -> bool:
+        """Says whether anything has changed."""
+        tallies = await read_tallies(self._client, self._waiting)
+        changed = {key: tally for key, tally in tallies.items() if tally != self._latest.get(key)}
+        self._latest |= changed
+        unseen = [k for k, tally in changed.items() if tally.alarms > len(self._shown.get(k, ()))]
+        for alarm in await read_alarms(self._client, unseen):
+            shown = self._shown.setdefault((alarm.fleet, alarm.run_id, alarm.attempt), set())
+            if alarm.id not in shown:
+                shown.add(alarm.id)
+                self._display.alarm(alarm)
+        for key, tally in changed.items():
+            if _is_whole(tally, self._waiting[key]):
+                self._count(tally)
+                del self._waiting[key], self._latest[key]
+                self._shown.pop(key, None)
+        audited = self._summary.verdicts + sum(tally.verdicts for tally in self._latest.values())
+        self._display.progress(audited, self._steps)
+        return bool(changed)
+
+    def _count(self, tally: Tally) -> None:
+        summary, alarmed = self._summary, tally.alarms > 0
+        summary.runs += 1
+        summary.steps += tally.steps
+        summary.verdicts += tally.verdicts
+        summary.unaudited += tally.unaudited
+        summary.alarms += tally.alarms
+        summary.interventions += tally.interventions
+        summary.failed += tally.success is False
+        summary.failed_with_alarm += tally.success is False and alarmed
+        summary.succeeded += tally.success is True
+        summary.succeeded_with_alarm += tally.success is True and alarmed
+        summary.already_in_history += (tally.first_audit or self._began) < self._began
+
+
+def _is_whole(tally: Tally, expected: _Expected) -> bool:
+    return (
+        min(tally.steps, tally.verdicts) >= expected.steps
+        and bool(tally.has_ended)
+        and tally.has_outcome >= expected.outcome
+        and tally.interventions >= tally.alarms >= min(tally.alarming, 1)
+    )

@@ -1,0 +1,45 @@
+"""Sends recorded runs as fast as the gateway takes them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from forewarn.client import Client
+from forewarn.replay.follower import Display, Follower, Summary
+from forewarn.replay.tally import RunKey
+from forewarn.schemas.events import Event
+from forewarn.schemas.payloads import pack_events
+from forewarn.schemas.runs import Run
+
+REQUEST_BYTES = 256 * 2**10
+
+
+async def replay(
+    client: Client, runs: Iterable[Run], display: Display, on_bad_run: Callable[[str], None]
+) -> Summary:
+    follower = Follower(client, display)
+
+    def events() -> Iterator[Event]:
+        for run in _each_once(runs, on_bad_run):
+            follower.expect(run)
+            yield from run.events()
+
+    async def send() -> None:
+        for payload in pack_events(events(), REQUEST_BYTES):
+            await client.send(payload)
+
+    return await follower.follow(send())
+
+
+def _each_once(runs: Iterable[Run], on_bad_run: Callable[[str], None]) -> Iterator[Run]:
+    """A second run under one id would be taken for a copy of the first, and dropped in silence."""
+    seen: dict[RunKey, bytes] = {}
+    for run in runs:
+        key = (run.start.fleet, run.start.run_id, run.start.attempt)
+        digest = hashlib.blake2b(msgspec.json.encode(run), digest_size=8).digest()
+        if key not in seen:
+            seen[key] = digest
+            yield run
+        elif seen[key] != digest:
+            on_bad_run(f"two different runs have the run_id {key[1]!r}: only the first was sent")

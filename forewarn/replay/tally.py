@@ -1,0 +1,82 @@
+"""What history holds of given runs, read through the public views."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+import msgspec
+from clickhouse_connect.driver.binding import format_query_value
+from msgspec import Struct
+
+from forewarn.client import Client
+from forewarn.schemas.records import Alarm
+
+RunKey = tuple[str, str, int]
+
+_KEYS_BYTES = 200_000
+
+_TALLIES = """
+WITH {keys} AS wanted
+SELECT fleet, run_id, attempt, max(stored) AS steps, max(ended) AS has_ended,
+    any(outcome) AS success, max(labelled) AS has_outcome,
+    countIf(verdict != '') AS verdicts, countIf(verdict = 'unaudited') AS unaudited,
+    countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions,
+    min(audited_at) AS first_audit
+FROM (
+    SELECT fleet, run_id, attempt, steps AS stored, status IS NOT NULL AS ended,
+        success AS outcome, success IS NOT NULL AS labelled, alarms AS raised, '' AS verdict,
+        0 AS answer, NULL AS audited_at
+    FROM runs WHERE (fleet, run_id, attempt) IN wanted
+    UNION ALL
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, status, 0, time
+    FROM verdicts WHERE (fleet, run_id, attempt) IN wanted AND phase = 'done'
+    UNION ALL
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, '', 1, NULL
+    FROM interventions WHERE (fleet, run_id, attempt) IN wanted
+)
+GROUP BY fleet, run_id, attempt
+"""
+_ALARMS = "SELECT * FROM alarms WHERE (fleet, run_id, attempt) IN {keys} ORDER BY time, id"
+
+
+class Tally(Struct, frozen=True):
+    fleet: str
+    run_id: str
+    attempt: int
+    steps: int
+    has_ended: int
+    success: bool | None
+    has_outcome: int
+    verdicts: int
+    unaudited: int
+    alarming: int
+    alarms: int
+    interventions: int
+    first_audit: datetime | None
+
+
+async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, Tally]:
+    """Covers as many of the first keys as fit into one query."""
+    rows = await client.query(_TALLIES.format(keys=next(_as_sql(keys))))
+    tallies = msgspec.json.Decoder(Tally).decode_lines(rows)
+    return {(tally.fleet, tally.run_id, tally.attempt): tally for tally in tallies}
+
+
+async def read_alarms(client: Client, keys: Iterable[RunKey]) -> list[Alarm]:
+    alarms = []
+    for chunk in _as_sql(keys):
+        rows = await client.query(_ALARMS.format(keys=chunk))
+        alarms += msgspec.json.Decoder(Alarm).decode_lines(rows)
+    return alarms
+
+
+def _as_sql(keys: Iterable[RunKey]) -> Iterator[str]:
+    literals: list[str] = []
+    size = 0
+    for key in keys:
+        literals.append(str(format_query_value(key)))
+        size += len(literals[-1].encode()) + 1
+        if size > _KEYS_BYTES:
+            yield f"[{','.join(literals)}]"
+            literals, size = [], 0
+    if literals:
+        yield f"[{','.join(literals)}]"

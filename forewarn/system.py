@@ -1,0 +1,157 @@
+"""Starts roles in this process, and stops them in an order that loses nothing."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+from aiohttp import web
+
+from forewarn.gateway.routes import Gateway, application
+from forewarn.history.store import History
+from forewarn.schemas.errors import ForewarnError
+from forewarn.serving.bundle import Bundle
+from forewarn.settings import Settings
+from forewarn.streams.controller import Controller
+from forewarn.streams.drain import drain
+from forewarn.streams.ingest import PUBLISH_SECONDS, Ingest
+from forewarn.streams.kafka import broker as brokers
+from forewarn.streams.recorder import Recorder
+from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WORKER
+from forewarn.streams.watch import Watch
+from forewarn.streams.worker.agent import Worker
+
+_T = TypeVar("_T")
+
+HOST = "127.0.0.1"
+
+
+class _Role(Protocol):
+    @property
+    def fault(self) -> str | None: ...
+
+    def stop(self) -> None: ...
+
+
+class System:
+    """Roles that are running."""
+
+    def __init__(
+        self, url: str, broker: brokers.Broker, history: History | None, bundle: Bundle | None
+    ) -> None:
+        self.url = url
+        self.broker = broker
+        self.history = history
+        self.bundle = bundle
+        self._roles: dict[str, _Role] = {}
+        self._jobs: list[asyncio.Future[None]] = []
+
+    def faults(self) -> dict[str, str]:
+        return {name: fault for name, role in self._roles.items() if (fault := role.fault)}
+
+    async def supervise(self, job: Awaitable[_T]) -> _T:
+        """Awaits a job, but raises as soon as a role fails."""
+        task = asyncio.ensure_future(job)
+        try:
+            watched: list[asyncio.Future[Any]] = [task, *self._jobs]
+            await asyncio.wait(watched, return_when=asyncio.FIRST_COMPLETED)
+            for role in self._jobs:
+                if role.done():
+                    role.result()
+                    raise ForewarnError("a role stopped by itself")
+            return task.result()
+        finally:
+            task.cancel()
+
+    async def settle(self, seconds: float) -> None:
+        """Waits until no role has a fault, or the time is up."""
+        deadline = time.monotonic() + seconds
+        while self.faults() and time.monotonic() < deadline:
+            await self.supervise(asyncio.sleep(0.05))
+
+    @contextlib.asynccontextmanager
+    async def _role(self, name: str, role: _Role, job: Awaitable[None]) -> AsyncIterator[None]:
+        self._roles[name] = role
+        self._jobs.append(future := asyncio.ensure_future(job))
+        try:
+            yield
+        finally:
+            self._jobs.remove(future)
+            role.stop()
+            await future
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIterator[System]:
+    if not settings.kafka and set(roles) != set(ROLES):
+        raise ForewarnError("--role needs --kafka: the embedded broker serves one process")
+    async with contextlib.AsyncExitStack() as stack:
+        # Whatever can be refused comes first, and the quickest first.
+        listener = stack.enter_context(_listen(settings.port))
+        bundle = settings.load_bundle() if WORKER in roles else None
+        history = None
+        if RECORDER in roles or (GATEWAY in roles and (settings.clickhouse or settings.data)):
+            history = stack.enter_context(settings.open_history())
+        broker = (
+            brokers.connect(settings.kafka, settings.topic_prefix, settings.partitions)
+            if settings.kafka
+            else stack.enter_context(brokers.embedded(settings.topic_prefix))
+        )
+        system = System(f"http://{HOST}:{listener.getsockname()[1]}", broker, history, bundle)
+        threads = stack.enter_context(ThreadPoolExecutor(len(ROLES), "role"))
+
+        async def start_thread(name: str, role: _Role, run: Callable[[], None]) -> None:
+            job = asyncio.wrap_future(threads.submit(run))
+            await stack.enter_async_context(system._role(name, role, job))
+
+        if history is not None and RECORDER in roles:
+            recorder = Recorder(broker, history)
+            await start_thread(RECORDER, recorder, recorder.run)
+        if CONTROLLER in roles:
+            controller = Controller(broker, settings.fleets)
+            await start_thread(CONTROLLER, controller, controller.run)
+        if bundle is not None:
+            worker = Worker(broker, bundle, settings.patience, settings.audit_seconds)
+            await stack.enter_async_context(system._role(WORKER, worker, worker.run()))
+            stack.push_async_callback(lambda: system.supervise(drain(broker, worker)))
+        gateway = None
+        if GATEWAY in roles:
+            watch = Watch(broker, stall_seconds=2 * settings.audit_seconds)
+            await start_thread(GATEWAY, watch, watch.run)
+            gateway = await stack.enter_async_context(_gateway(broker, history))
+
+        runner = web.AppRunner(
+            application(system.faults, gateway), access_log=None, shutdown_timeout=PUBLISH_SECONDS
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener).start()
+        yield system
+
+
+@contextlib.asynccontextmanager
+async def _gateway(broker: brokers.Broker, history: History | None) -> AsyncIterator[Gateway]:
+    ingest = Ingest(broker)
+    polling = asyncio.create_task(ingest.producer.keep_polling())
+    gateway = Gateway(ingest, history)
+    try:
+        yield gateway
+    finally:
+        polling.cancel()
+        ingest.producer.close()
+        await asyncio.to_thread(gateway.close)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise ForewarnError(f"port {port} is in use: choose another with --port") from None
+        cause = os.strerror(error.errno or 0)
+        raise ForewarnError(f"cannot listen on {HOST}:{port}: {cause}") from None
