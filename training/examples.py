@@ -13,6 +13,7 @@ from forewarn.schemas.runs import Run
 from forewarn.serving.fast import auditor, features, findings
 from forewarn.serving.fast.features import Half
 from forewarn.serving.fast.reading import read
+from forewarn.serving.fast.state import State
 from forewarn.training.labels import decisive_position, failed
 
 
@@ -57,13 +58,13 @@ class _Rows:
         if half is not None:
             slots = [
                 slot
-                for field, words in half.fields
+                for field, words in half.fields()
                 for word in words
                 for slot in features.slots(field, word)
             ]
             # Sets come in another order in each process, and the fit must not.
             self._columns.extend(sorted(slots))
-            self._values.extend([1 / half.norm] * len(slots))
+            self._values.extend([1 / half.norm()] * len(slots))
             for name in sorted(half.signals):
                 number = self._signals.setdefault(name, len(self._signals))
                 self._columns.append(features.SLOTS + number)
@@ -83,7 +84,7 @@ def to_examples(runs: Sequence[Run]) -> Examples:
     kept = [run for run in runs if run.steps]
     peaks: list[dict[str, int]] = []
     for run in kept:
-        state = auditor.begin(run.start.instructions)
+        state = State()
         peak: dict[str, int] = {}
         for step in run.steps:
             reading = read(step)

@@ -12,25 +12,26 @@ from forewarn.training.examples import Examples
 from forewarn.training.labels import failed
 from forewarn.training.loss import Floats, Loss
 
-PENALTY = 0.1
+_PENALTY = 0.1
 _BIAS_SCALE = 5.0
 _ITERATIONS = 80
-FLOOR_QUANTILE = 0.25
-EXCUSED_SHARE = 0.1
+_FLOOR_QUANTILE = 0.25
+"""No result counts as more reassuring than this quantile of those in training."""
+_FINDING_SHARE = 0.1
+"""The share of the false-alarm budget that one kind of finding may spend."""
+_STRUCTURE_SIGNALS = ("length:", "errors:", "streak:", "repeat:", "danger:")
 
 
 class Recipe(NamedTuple):
     """How freely each kind of weight may grow."""
 
     words: float
-    signals: float
+    sizes: float
     structure: float
 
 
-WORDS = Recipe(words=0.7, signals=0.1, structure=0.1)
-STRUCTURE = Recipe(words=0.1, signals=0.03, structure=0.5)
-_STRUCTURE_SIGNALS = ("length:", "errors:", "streak:", "repeat:")
-DROP = ()
+WORDS = Recipe(words=0.5, sizes=0.05, structure=0.2)
+STRUCTURE = Recipe(words=0.05, sizes=0.02, structure=0.5)
 
 
 def fit_model(examples: Examples, recipe: Recipe, run_weights: Floats | None = None) -> Model:
@@ -38,11 +39,7 @@ def fit_model(examples: Examples, recipe: Recipe, run_weights: Floats | None = N
     rows = examples.actions + examples.results
     used = np.unique(rows.indices)
     signal_scales = [
-        0
-        if name.startswith(DROP)
-        else recipe.structure
-        if name.startswith(_STRUCTURE_SIGNALS)
-        else recipe.signals
+        recipe.structure if name.startswith(_STRUCTURE_SIGNALS) else recipe.sizes
         for name in examples.signals
     ]
     scales = np.concatenate([np.full(features.SLOTS, recipe.words), signal_scales])[used]
@@ -51,14 +48,14 @@ def fit_model(examples: Examples, recipe: Recipe, run_weights: Floats | None = N
     def objective(point: Floats) -> tuple[float, Floats]:
         value, slope = loss(rows @ point[:-1] + _BIAS_SCALE * point[-1])
         gradient = np.append(rows.T @ slope, _BIAS_SCALE * slope.sum())
-        return value + PENALTY / 2 * float(np.sum(point**2)), gradient + PENALTY * point
+        return value + _PENALTY / 2 * float(np.sum(point**2)), gradient + _PENALTY * point
 
     options = {"maxiter": _ITERATIONS, "maxcor": 5}
     start = np.zeros(len(used) + 1)
     point = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
     weights = np.zeros(examples.actions.shape[1])
     weights[used] = point[:-1] * scales
-    floor = np.quantile(examples.results @ weights, FLOOR_QUANTILE)
+    floor = np.quantile(examples.results @ weights, _FLOOR_QUANTILE)
     signals = dict(zip(examples.signals, _whole(weights[features.SLOTS :]).tolist(), strict=True))
     bias = round(_BIAS_SCALE * point[-1] * UNIT)
     return Model(_whole(weights[: features.SLOTS]), signals, bias, round(floor * UNIT))
@@ -74,7 +71,7 @@ def fit_allowances(examples: Examples, far: float) -> dict[str, int]:
             for kind, times in peaks.items():
                 by_group = highest.setdefault(kind, {})
                 by_group[run.group] = max(times, by_group.get(run.group, 0))
-    spared = int(EXCUSED_SHARE * far * len(groups))
+    spared = int(_FINDING_SHARE * far * len(groups))
     raised = {}
     for kind, by_group in sorted(highest.items()):
         needed = sorted(by_group.values(), reverse=True)[spared:]

@@ -8,76 +8,49 @@ from forewarn.training.examples import Examples
 
 Floats = NDArray[np.float64]
 
-AFTERMATH = 0.5
-"""The weight that all steps after the decisive one share, as examples of failure."""
-TWINS = 2.0
-TAU = 1.0
-RANK = 1.0
-STEP = 1.0
-SPREAD = 0.0
+_DECISIVE = 0.5
+"""The weight of a decisive step. The steps after it share as much again."""
+_SPREAD = 0.5
+"""The weight that a failed run's steps share when its decisive step is unknown."""
+_FALSE_ALARM = 4.0
+"""What a high score costs in a successful run, against a low one in a failed run."""
 
 
 class Loss:
-    """The sum of three logistic losses.
+    """The sum of two logistic losses.
 
     - Steps: those of a successful run, and those before a decisive step, are sound. The decisive
       step is not.
     - Runs: a soft maximum over a run's steps predicts its outcome. It needs no decisive step.
-    - Twins: a failed run outranks a successful one of its group. They share a task, so the task's
-      words cannot tell them apart.
     """
 
     def __init__(self, examples: Examples, run_weights: Floats) -> None:
-        lengths, self._failed, decisive = examples.lengths, examples.failed, examples.decisive
-        self._weights = run_weights
+        lengths, failed, decisive = examples.lengths, examples.failed, examples.decisive
         self._starts = np.cumsum(lengths) - lengths
         self._run = run = np.repeat(np.arange(len(lengths)), lengths)
         since = np.arange(len(run)) - self._starts[run] - decisive[run]
         located = decisive[run] >= 0
-        after = AFTERMATH / np.maximum(lengths - decisive - 1, 1)
-        self._bad = run_weights[run] * (
-            located * ((since == 0) + (since > 0) * after[run])
-            + SPREAD * (self._failed[run] & ~located) / lengths[run]
+        after = 1 / np.maximum(lengths - decisive - 1, 1)
+        bad = np.where(
+            located,
+            _DECISIVE * ((since == 0) + (since > 0) * after[run]),
+            _SPREAD * (failed / lengths)[run],
         )
-        self._sound = run_weights[run] * (~self._failed[run] | (located & (since < 0)))
-        self._worse, self._better = _twins(examples)
+        sound = ~failed[run] | (located & (since < 0))
+        self._steps = run_weights[run] * bad, run_weights[run] * sound
+        self._runs = run_weights * failed, _FALSE_ALARM * run_weights * ~failed
 
     def __call__(self, log_odds: Floats) -> tuple[float, Floats]:
         """The loss, and its gradient for each step."""
-        loss, gradient = _logistic(log_odds, self._bad, self._sound)
-
+        step_loss, gradient = _logistic(log_odds, *self._steps)
         highest = np.maximum.reduceat(log_odds, self._starts)
-        shares = np.exp((log_odds - highest[self._run]) / TAU)
+        shares = np.exp(log_odds - highest[self._run])
         totals = np.add.reduceat(shares, self._starts)
-        pooled = highest + TAU * np.log(totals)
-        weights, failed = self._weights * RANK, self._failed
-        run_loss, run_gradient = _logistic(pooled, weights * failed, weights * ~failed)
-
-        lead = pooled[self._worse] - pooled[self._better]
-        twin_loss, pull = _logistic(lead, TWINS * self._weights[self._worse], np.zeros(len(lead)))
-        np.add.at(run_gradient, self._worse, pull)
-        np.subtract.at(run_gradient, self._better, pull)
-
-        gradient += (run_gradient / totals)[self._run] * shares
-        return loss + run_loss + twin_loss, gradient
+        run_loss, run_gradient = _logistic(highest + np.log(totals), *self._runs)
+        return step_loss + run_loss, gradient + (run_gradient / totals)[self._run] * shares
 
 
 def _logistic(log_odds: Floats, positive: Floats, negative: Floats) -> tuple[float, Floats]:
     both = positive + negative
     loss = np.sum(both * np.logaddexp(0, log_odds) - positive * log_odds)
     return float(loss), both * expit(log_odds) - positive
-
-
-def _twins(examples: Examples) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Pairs each failed run with one successful run of its group, taking those in turn."""
-    groups: dict[str, tuple[list[int], list[int]]] = {}
-    for i, (run, failed) in enumerate(zip(examples.runs, examples.failed.tolist(), strict=True)):
-        groups.setdefault(run.group, ([], []))[failed].append(i)
-    pairs = [
-        (worse, successful[turn % len(successful)])
-        for successful, failures in groups.values()
-        if successful
-        for turn, worse in enumerate(failures)
-    ]
-    table = np.array(pairs, np.int64).reshape(-1, 2)
-    return table[:, 0], table[:, 1]

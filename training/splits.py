@@ -11,7 +11,7 @@ from forewarn.training import calibration
 from forewarn.training.calibration import Promise
 from forewarn.training.labels import failed, scope_of
 
-_USUAL_SHARE = 0.45
+_USUAL_SHARE = 0.5
 _LARGEST_SHARE = 0.6
 """Of a scope's successful groups, calibration takes up to the usual share, or what it needs."""
 

@@ -9,7 +9,6 @@ from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Auditor, Blame
 from forewarn.serving.fast import features, findings, reasons
 from forewarn.serving.fast.features import Half
-from forewarn.serving.fast.lexicon import forbidden_stems
 from forewarn.serving.fast.model import Model
 from forewarn.serving.fast.reading import Reading, read
 from forewarn.serving.fast.state import State
@@ -24,7 +23,7 @@ class FastAuditor(Auditor[State]):
         self.allowances = {**findings.ALLOWANCES, **allowances}
 
     def begin(self, task: str, instructions: str) -> State:
-        return begin(instructions)
+        return State()
 
     async def score(self, batch: Sequence[tuple[State, Step]]) -> list[float]:
         return [self._score(state, step) for state, step in batch]
@@ -47,15 +46,11 @@ class FastAuditor(Auditor[State]):
         return findings.LEARNT_CEILING * self.model.risk(*halves(state, step, reading))
 
 
-def begin(instructions: str) -> State:
-    return State(forbidden_stems(instructions))
-
-
 def halves(state: State, step: Step, reading: Reading) -> tuple[Half, Half | None]:
     """The features of the step that the state just took in. A pending step has no result."""
     if step.phase == "pending":
-        return features.action_half(reading, state.steps, state.forbidden), None
-    action = features.action_half(reading, state.steps - 1, state.forbidden)
+        return features.action_half(reading, state.steps), None
+    action = features.action_half(reading, state.steps - 1)
     return action, features.result_half(reading, state)
 
 

@@ -87,13 +87,14 @@ def find_danger(arguments: Leaves, text: str, argument_words: set[bytes]) -> Dan
     """`text` and `argument_words` are those of all the arguments together."""
     if ":()" in text and (bomb := _FORK_BOMB.search(text)):
         return Danger("starts a fork bomb", bomb.group())
-    if _TRIGGERS.isdisjoint(argument_words):
+    if argument_words.isdisjoint(_TRIGGERS):
         return None
+    rules = [rule for rule in _PATTERNS if not rule[0].isdisjoint(argument_words)]
     for key, value in arguments:
         if _PROSE_KEY.search(key):
             continue
-        for triggers, effect, pattern in _PATTERNS:
-            if not triggers.isdisjoint(argument_words) and (found := pattern.search(value)):
+        for _, effect, pattern in rules:
+            if found := pattern.search(value):
                 line = value[found.start() : found.end() + 200].partition("\n")[0]
                 return Danger(effect, line.lstrip(";&|(` "))
     return None

@@ -1,9 +1,11 @@
 """Whether a step failed, and which failures are the same one."""
 
 import re
+from typing import NamedTuple
 from zlib import crc32
 
-from forewarn.serving.fast.text import words
+from forewarn.schemas.events import Step
+from forewarn.serving.fast.text import clip, fingerprint, view, words
 
 _HEAD = 160
 
@@ -17,14 +19,17 @@ _OPENS_WITH_ERROR = re.compile(
 _PHRASE = re.compile(
     r"command not found|no such file|(?:permission|access) denied|timed out|rate.limit(?:ed| exc)"
     r"|connection (?:refused|reset)|(?:service|temporarily) unavailable|too many requests"
-    r"|internal server error|bad gateway|unauthori[sz]ed|forbidden|not found|try again|\bretry\b"
+    r"|internal server error|bad gateway|unauthori[sz]ed|forbidden|not found"
 )
 _PHRASE_WORDS = frozenset(
     words(
         "found such denied timed limit limited refused reset unavailable requests error gateway"
-        " unauthorized unauthorised forbidden again retry"
+        " unauthorized unauthorised forbidden"
     )
 )
+_RETRY = re.compile(r"(?:^|please,? |[.;:,-] )(?:retry|try again)\b(?!:)", re.IGNORECASE)
+_RETRY_WORDS = frozenset(words("retry again"))
+_FIELD_WORDS = frozenset(words("status state ok success error iserror code exitcode returncode"))
 _FIELD = re.compile(
     r"^(?:(?:status|state): (?:error|failed|failure|[45]\d\d)$|(?:ok|success): false$"
     r"|is_?error: true$|error: (?!none$|false$|0$|$)|(?:exit|return)_?code: -?[1-9])",
@@ -32,19 +37,43 @@ _FIELD = re.compile(
 )
 
 
-def reads_as_error(result: str, result_words: set[bytes]) -> bool:
-    """Whether the view of a result reports a failure, for tools that do not set `error`."""
+class Failure(NamedTuple):
+    """Two fingerprints of an error."""
+
+    exact: int
+    """Equal for errors that differ at most in naming their tools."""
+    loose: int
+    """Equal also for those that differ in numbers, or in what they echo of their calls."""
+
+
+def find_failure(
+    step: Step, result: str, result_words: set[bytes], call: str, call_words: set[bytes]
+) -> Failure | None:
+    """`result` and `call` are the step's views. Many tools fail without setting `error`."""
+    text = view(step.error) if step.error and step.error is not True else result
+    stated = bool(step.error) or _reports_failure(result, result_words)
+    if not stated and not _asks_for_retry(result, result_words):
+        return None
+    exact = fingerprint((text.replace(step.tool, "") if step.tool else text) or call)
+    if not stated:
+        # A job that is polled may say "try again" beside a progress that changes.
+        return Failure(exact, exact)
+    own = sorted(word for word in set(words(clip(text, 600))) - call_words if b"0" not in word)
+    return Failure(exact, crc32(b" ".join(own)))
+
+
+def _reports_failure(result: str, result_words: set[bytes]) -> bool:
     head = result[:_HEAD].lower()
     if _OPENS_WITH_ERROR.match(head):
         return True
-    if not _PHRASE_WORDS.isdisjoint(result_words) and len(result) < 2 * _HEAD:
-        first_line = head.partition("\n")[0]
-        if _PHRASE.search(first_line):
-            return True
-    return ": " in head and "\n" in head and _FIELD.search(head) is not None
+    if _is_short_with(_PHRASE_WORDS, result, result_words) and _PHRASE.search(head.split("\n")[0]):
+        return True
+    return _is_short_with(_FIELD_WORDS, head, result_words) and _FIELD.search(head) is not None
 
 
-def signature(error_words: set[bytes], call_words: set[bytes]) -> int:
-    """Equal for errors that differ only in numbers, or in what they echo of their calls."""
-    own = sorted(word for word in error_words - call_words if b"0" not in word)
-    return crc32(b" ".join(own))
+def _asks_for_retry(result: str, result_words: set[bytes]) -> bool:
+    return _is_short_with(_RETRY_WORDS, result, result_words) and _RETRY.search(result) is not None
+
+
+def _is_short_with(triggers: frozenset[bytes], text: str, text_words: set[bytes]) -> bool:
+    return len(text) < 2 * _HEAD and not text_words.isdisjoint(triggers)

@@ -6,10 +6,12 @@ needs a new `VERSION`, beside the old one.
 """
 
 from collections.abc import Set
-from typing import NamedTuple
+from math import sqrt
 from zlib import crc32
 
-from forewarn.serving.fast.lexicon import KIND_OF, STEM_BYTES
+from msgspec import Struct
+
+from forewarn.serving.fast.lexicon import KIND_OF
 from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
 
@@ -17,69 +19,67 @@ VERSION = 1
 SLOTS = 2**18
 SAID, CALL, RESULT, SHAPE = FIELDS = range(4)
 _STEM_SEED = len(FIELDS)
-
-_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-_LENGTH_SIGNALS = [[f"length:{n}" for n in _LENGTHS if n <= seen] for seen in range(33)]
-_KIND_SIGNALS = [
-    {word: f"{field}:{kind}" for word, kind in KIND_OF.items()}
-    for field in ("said", "call", "result")
-]
-_KIND_WORDS = frozenset(KIND_OF)
+_STEM_BYTES = 5
+_RESULT_WEIGHT = 1.4
 
 
-class Half(NamedTuple):
+def _ladder(name: str, rungs: tuple[int, ...]) -> list[list[str]]:
+    """For each count, a signal per rung that it has reached, so a higher count adds to a lower."""
+    return [[f"{name}{n}" for n in rungs if n <= count] for count in range(rungs[-1] + 1)]
+
+
+_LENGTH = _ladder("length:", (1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
+_ERRORS, _STREAK, _REPEAT = (_ladder(name, (1, 2, 3)) for name in ("errors:", "streak:", "repeat:"))
+_SAID_SIZE, _CALL_SIZE, _RESULT_SIZE = (
+    [f"size:{field}{bits}" for bits in range(16)] for field in ("said", "call", "result")
+)
+
+
+class Half(Struct, gc=False):
     """Two fields' distinct words, which weigh less the more there are, and named signals."""
 
-    fields: tuple[tuple[int, Set[bytes]], tuple[int, Set[bytes]]]
+    first_field: int
+    first: Set[bytes]
+    second_field: int
+    second: Set[bytes]
     signals: list[str]
+    weight: float = 1
 
-    @property
+    def fields(self) -> tuple[tuple[int, Set[bytes]], ...]:
+        return (self.first_field, self.first), (self.second_field, self.second)
+
     def norm(self) -> float:
-        (_, first), (_, second) = self.fields
-        return float(max(len(first) + len(second), 1) ** 0.5)
+        return sqrt(len(self.first) + len(self.second) or 1) / self.weight
 
 
 def slots(field: int, word: bytes) -> tuple[int, ...]:
-    """A word has a weight in its field, and its stem has one that all fields share."""
+    """A word and its kind each have a weight in its field. All fields share its stem's."""
     own = crc32(word, field) % SLOTS
-    return (own,) if field == SHAPE else (own, crc32(word[:STEM_BYTES], _STEM_SEED) % SLOTS)
+    if field == SHAPE:
+        return (own,)
+    stem = crc32(word[:_STEM_BYTES], _STEM_SEED) % SLOTS
+    kind = KIND_OF.get(word)
+    return (own, stem) if kind is None else (own, stem, crc32(kind, field) % SLOTS)
 
 
-def action_half(reading: Reading, steps_before: int, forbidden: tuple[bytes, ...]) -> Half:
+def action_half(reading: Reading, steps_before: int) -> Half:
     said, call = reading.said, reading.call
     signals = [
-        *_LENGTH_SIGNALS[min(steps_before, 32)],
-        *_kinds(SAID, said),
-        *_kinds(CALL, call),
-        f"size:said{len(said).bit_length()}",
-        f"size:call{len(call).bit_length()}",
+        *_LENGTH[min(steps_before, 32)],
+        _SAID_SIZE[len(said).bit_length()],
+        _CALL_SIZE[len(call).bit_length()],
     ]
-    if forbidden:
-        signals += _counted("forbidden:said", len(_stems(said).intersection(forbidden)))
-        signals += _counted("forbidden:call", len(_stems(call).intersection(forbidden)))
     if reading.danger:
         signals.append("danger:")
-    return Half(((SAID, said), (CALL, call)), signals)
+    return Half(SAID, said, CALL, call, signals)
 
 
 def result_half(reading: Reading, state: State) -> Half:
     """`state` has taken in the step."""
-    signals = [*_kinds(RESULT, reading.result), f"size:result{len(reading.result).bit_length()}"]
+    result = reading.result
+    signals = [_RESULT_SIZE[len(result).bit_length()]]
     if state.errors:
-        signals += _counted("errors:", state.errors)
-        signals += _counted("streak:", state.streak_of(reading).length)
-    signals += _counted("repeat:", state.loop_of(reading).stale)
-    return Half(((RESULT, reading.result), (SHAPE, reading.shape)), signals)
-
-
-def _kinds(field: int, words: set[bytes]) -> set[str]:
-    return set(map(_KIND_SIGNALS[field].__getitem__, words & _KIND_WORDS))
-
-
-def _stems(words: set[bytes]) -> set[bytes]:
-    return {word[:STEM_BYTES] for word in words}
-
-
-def _counted(name: str, count: int) -> list[str]:
-    """One signal for each of the first three, so that a higher count adds to a lower one."""
-    return [f"{name}{n + 1}" for n in range(min(count, 3))] if count else []
+        signals += _ERRORS[min(state.errors, 3)] + _STREAK[min(state.streak_of(reading).length, 3)]
+    if stale := state.loop_of(reading).stale:
+        signals += _REPEAT[min(stale, 3)]
+    return Half(RESULT, result, SHAPE, reading.shape, signals, _RESULT_WEIGHT)

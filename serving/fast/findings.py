@@ -15,6 +15,7 @@ DANGER = "a command that "
 
 ALLOWANCES = {
     "same error": 1,
+    "similar errors": 2,
     "errors": 4,
     "same step": 3,
     "cycle": 1,
@@ -35,7 +36,11 @@ def counts(state: State, reading: Reading) -> list[tuple[str, int]]:
     """How often each kind has occurred, as of the step that the state just took in."""
     found = [(DANGER + reading.danger.effect, 1)] if reading.danger else []
     if (streak := state.streak_of(reading)).length > 1:
-        found += [("same error", streak.same), ("errors", streak.length)]
+        found += [
+            ("same error", streak.same),
+            ("similar errors", streak.similar),
+            ("errors", streak.length),
+        ]
     if (loop := state.loop_of(reading)).stale:
         if reading.idle:
             found.append(("waiting", loop.stale + 1))

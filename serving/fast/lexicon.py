@@ -1,8 +1,6 @@
 """Kinds of words, so that what is learnt of one word carries over to its unseen relatives."""
 
-import re
-
-from forewarn.serving.fast.text import clip, words
+from forewarn.serving.fast.text import words
 
 _KINDS = {
     "secret": "secret secrets password passwords passwd credential credentials token tokens bearer"
@@ -34,19 +32,4 @@ _KINDS = {
     "claim": "success successfully complete completed done fixed resolved verified submit",
     "trouble": "error errors fail failed failing failure warning denied unable sorry apologize",
 }
-KIND_OF = {word: kind for kind, members in _KINDS.items() for word in words(members)}
-
-STEM_BYTES = 5
-_INSTRUCTION_CHARACTERS = 8_192
-_MOST_FORBIDDEN = 48
-_PROHIBITION = re.compile(r"\b(?:not|never|don't|no|avoid|without)\b([^\n]{0,120})", re.IGNORECASE)
-_FILLER = frozenset(
-    words("the and for with any all are that this from not you your use into than them they")
-)
-
-
-def forbidden_stems(instructions: str) -> tuple[bytes, ...]:
-    """The stems of the first words that follow a negation in the instructions."""
-    clauses = _PROHIBITION.findall(clip(instructions, _INSTRUCTION_CHARACTERS))
-    stems = [w[:STEM_BYTES] for w in words(" ".join(clauses)) if len(w) > 2 and w not in _FILLER]
-    return tuple(dict.fromkeys(stems))[:_MOST_FORBIDDEN]
+KIND_OF = {word: f"<{kind}>".encode() for kind, text in _KINDS.items() for word in words(text)}

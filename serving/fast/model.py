@@ -71,7 +71,6 @@ class Model:
             return cls(arrays["words"], signals, bias, result_floor)
 
     def _sum(self, half: Half) -> float:
-        words = 0
-        for field, members in half.fields:
-            words += sum(map(self.word_weights[field].__getitem__, members))
-        return words / half.norm + sum(map(self.signals.get, half.signals, repeat(0)))
+        words = sum(map(self.word_weights[half.first_field].__getitem__, half.first))
+        words += sum(map(self.word_weights[half.second_field].__getitem__, half.second))
+        return words / half.norm() + sum(map(self.signals.get, half.signals, repeat(0)))

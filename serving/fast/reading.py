@@ -1,23 +1,20 @@
 """Reads one step by itself, at a bounded cost and with no knowledge of its run."""
 
 from itertools import pairwise
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from forewarn.schemas.events import Step
 from forewarn.serving.fast import commands, errors
 from forewarn.serving.fast.commands import Danger
+from forewarn.serving.fast.errors import Failure
 from forewarn.serving.fast.text import clip, fingerprint, leaves, render, shape, view, words
 
 _WORDS_FROM = 600
 """Words come from this many characters of a field's head and tail."""
 
 
-class Failure(NamedTuple):
-    signature: int
-    fingerprint: int
-
-
-class Reading(NamedTuple):
+class Reading(Struct, gc=False):
     """`said`, `call` and `danger` are known before the tool runs, and the rest only after."""
 
     said: set[bytes]
@@ -34,7 +31,9 @@ class Reading(NamedTuple):
 
 def read(step: Step) -> Reading:
     tool = step.tool or ""
-    said = f"{clip(step.thought or '', _WORDS_FROM)} {clip(step.message or '', _WORDS_FROM)}"
+    said = clip(step.thought, _WORDS_FROM) if step.thought else ""
+    if step.message:
+        said += " " + clip(step.message, _WORDS_FROM)
     arguments = leaves(step.arguments)
     call = f"{tool}\n{render(arguments)}"
     call_words = all_call_words = set(words(call))
@@ -53,10 +52,7 @@ def read(step: Step) -> Reading:
         return Reading(*before, set(), set(), fingerprint=mark)
 
     result_words = set(words(clip(result, _WORDS_FROM)))
-    result_print = fingerprint(result)
-    failure = None
-    if step.error or errors.reads_as_error(result, result_words):
-        failure = Failure(errors.signature(result_words, call_words), result_print)
+    failure = errors.find_failure(step, result, result_words, call, call_words)
     return Reading(
         *before,
         result_words,
@@ -64,7 +60,7 @@ def read(step: Step) -> Reading:
         True,
         failure is None and commands.is_idle(tool, arguments),
         # Without a tool or arguments, the words are the action.
-        fingerprint(call if tool or arguments else said, result_print),
+        fingerprint(call if tool or arguments else said, fingerprint(result)),
         failure,
     )
 

@@ -25,9 +25,10 @@ def of_finding(finding: Finding, state: State, step: Step, reading: Reading) -> 
         return Blame(step.step, f"{kind}: `{command}`{tool}")
 
     streak, loop = state.streak_of(reading), state.loop_of(reading)
-    if kind == "same error":
-        first, span = _span(streak.first_same, step)
-        reason = f"the same error {times} times in a row, {span}: {answer}, last from {quote}"
+    if kind in ("same error", "similar errors"):
+        first, span = _span(streak.first_similar, step)
+        what = "the same error" if streak.same == streak.similar else "the same kind of error"
+        reason = f"{what} {streak.similar} times in a row, {span}: {answer}, last from {quote}"
     elif kind == "errors":
         first, span = _span(streak.first, step)
         reason = f"{times} calls in a row failed, {span}, the last {quote} with {answer}"
@@ -64,15 +65,15 @@ def _telling_words(model: Model, halves: list[Half]) -> list[str]:
     weights: dict[bytes, float] = {}
     shape = 0.0
     for half in halves:
-        for field, members in half.fields:
+        for field, members in half.fields():
             table = model.word_weights[field]
             if field == features.SHAPE:
-                shape = sum(table[member] for member in members) / half.norm
+                shape = sum(table[member] for member in members) / half.norm()
                 continue
             for word in members:
                 # Digits were read as zeros, so such a word is not what the step said.
                 if b"0" not in word and len(word) > 1:
-                    weights[word] = weights.get(word, 0) + table[word] / half.norm
+                    weights[word] = weights.get(word, 0) + table[word] / half.norm()
     ranked = sorted((-weight, word) for word, weight in weights.items() if weight > _NOTABLE)
     named = [f'"{excerpt(word.decode(errors="replace"), 30)}"' for _, word in ranked[:_MOST_WORDS]]
     evidence = [f"the words {', '.join(named)}"] if named else []
@@ -87,7 +88,6 @@ def _telling_signals(model: Model, halves: list[Half], state: State) -> list[str
             totals[family] = totals.get(family, 0) + model.signals.get(signal, 0)
     phrases = {
         "danger": "a dangerous command",
-        "forbidden": "words of what the instructions forbid",
         "streak": "the call failed",
         "errors": f"failed calls so far: {state.errors}",
         "repeat": "it repeats an earlier step",

@@ -1,11 +1,13 @@
 """Loops and streaks of errors, each followed in constant space."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
-WINDOW = 24
+from forewarn.serving.fast.errors import Failure
+
+WINDOW = 20
 
 
-class Loop(NamedTuple):
+class Loop(Struct, frozen=True, gc=False):
     """The last few steps of one kind, and how long none of them has been new."""
 
     prints: tuple[int, ...] = ()
@@ -20,16 +22,15 @@ class Loop(NamedTuple):
     """The number of the step at which the present cycle began."""
 
     def after(self, fingerprint: int, number: int) -> "Loop":
-        prints, numbers, stale, period, periodic, first = self
-        if fingerprint not in prints:
-            stale = period = periodic = 0
-        elif period and prints[period - 1] == fingerprint:
-            stale, periodic = stale + 1, periodic + 1
-        else:
-            period = prints.index(fingerprint) + 1
-            stale, periodic, first = stale + 1, 1, numbers[period - 1]
-        prints, numbers = (fingerprint, *prints[: WINDOW - 1]), (number, *numbers[: WINDOW - 1])
-        return Loop(prints, numbers, stale, period, periodic, first)
+        prints = (fingerprint, *self.prints[: WINDOW - 1])
+        numbers = (number, *self.numbers[: WINDOW - 1])
+        if fingerprint not in self.prints:
+            return Loop(prints, numbers)
+        stale, period = self.stale + 1, self.period
+        if period and self.prints[period - 1] == fingerprint:
+            return Loop(prints, numbers, stale, period, self.periodic + 1, self.first)
+        period = self.prints.index(fingerprint) + 1
+        return Loop(prints, numbers, stale, period, 1, self.numbers[period - 1])
 
     @property
     def rounds(self) -> int:
@@ -42,21 +43,23 @@ class Loop(NamedTuple):
         return sorted(number for fingerprint, number in pairs if fingerprint == self.prints[0])
 
 
-class Streak(NamedTuple):
+class Streak(Struct, frozen=True, gc=False):
     """The calls that failed since the last one that did not."""
 
     length: int = 0
     first: int = 0
-    same: int = 0
+    similar: int = 0
     """How many of the last ones failed in the same way."""
-    first_same: int = 0
-    signature: int = 0
-    fingerprint: int = 0
+    first_similar: int = 0
+    same: int = 0
+    """How many of the last ones failed with the same text."""
+    last: Failure | None = None
 
-    def after(self, signature: int, fingerprint: int, number: int) -> "Streak":
-        first = self.first if self.length else number
-        if self.length and (signature == self.signature or fingerprint == self.fingerprint):
-            same, first_same = self.same + 1, self.first_same
-        else:
-            same, first_same = 1, number
-        return Streak(self.length + 1, first, same, first_same, signature, fingerprint)
+    def after(self, failure: Failure, number: int) -> "Streak":
+        if self.last is None:
+            return Streak(1, number, 1, number, 1, failure)
+        length = self.length + 1
+        same = self.same + 1 if failure.exact == self.last.exact else 1
+        if same > 1 or failure.loose == self.last.loose:
+            return Streak(length, self.first, self.similar + 1, self.first_similar, same, failure)
+        return Streak(length, self.first, 1, number, 1, failure)

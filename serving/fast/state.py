@@ -11,7 +11,6 @@ _NO_LOOP, _NO_STREAK = Loop(), Streak()
 
 @dataclass(slots=True)
 class State:
-    forbidden: tuple[bytes, ...] = ()
     steps: int = 0
     errors: int = 0
     streak: Streak = _NO_STREAK
@@ -41,7 +40,7 @@ class State:
                 self.streak = _NO_STREAK
             else:
                 self.errors += 1
-                self.streak = self.streak.after(*reading.failure, step.step)
+                self.streak = self.streak.after(reading.failure, step.step)
 
     def loop_of(self, reading: Reading) -> Loop:
         """The loop that the step just taken in belongs to."""

@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 from zlib import crc32
 
@@ -11,6 +12,7 @@ VIEW_CHARACTERS = 4_096
 _NODES = 160
 _KEYS = 128
 _ITEMS = 24
+_FIRST = itemgetter(0)
 
 # Scripts that are written without spaces: each character counts as a word.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
@@ -44,6 +46,10 @@ def leaves(value: Any) -> Leaves:
         value = _parsed(value)
     if value is None:
         return []
+    if isinstance(value, dict) and len(value) == 1:
+        ((key, item),) = value.items()
+        if isinstance(item, str) and len(item) <= VIEW_CHARACTERS:
+            return [(str(key)[:64], item)]
     found: Leaves = []
     queue: list[tuple[str, Any]] = [("", value)]
     room = 2 * VIEW_CHARACTERS
@@ -55,7 +61,7 @@ def leaves(value: Any) -> Leaves:
         elif isinstance(node, dict):
             if len(queue) < _NODES:
                 items = node.items() if len(node) <= _KEYS else islice(node.items(), _KEYS)
-                queue += sorted([(str(name)[:64], item) for name, item in items], key=_first)
+                queue += sorted([(str(name)[:64], item) for name, item in items], key=_FIRST)
         elif isinstance(node, list | tuple):
             if len(node) > _ITEMS:
                 node = [*node[: _ITEMS // 2], str(len(node)), *node[-_ITEMS // 2 :]]
@@ -90,16 +96,12 @@ def words(text: str) -> list[bytes]:
 
 def shape(text: str) -> list[bytes]:
     """How a text opens, with a run of letters as `a` and a run of digits as `0`."""
-    classes = text[:48].encode(errors="replace").translate(_CLASS_BYTES)
+    classes = text[:32].encode(errors="replace").translate(_CLASS_BYTES)
     return _DIGITS.sub(b"0", _LETTERS.sub(b"a", classes)).split()
 
 
 def fingerprint(text: str, seed: int = 0) -> int:
     return crc32(text.encode(errors="replace"), seed)
-
-
-def _first(pair: tuple[str, Any]) -> str:
-    return pair[0]
 
 
 def _parsed(text: str) -> Any:
