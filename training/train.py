@@ -7,6 +7,7 @@ from pathlib import Path
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import Run
+from forewarn.serving.audit import SCORE_DIGITS
 from forewarn.serving.bundle import Bundle, check_writable
 from forewarn.serving.fast.auditor import FastAuditor
 from forewarn.serving.fast.findings import LEARNT_CEILING
@@ -98,7 +99,7 @@ def _labelled(runs: Iterable[Run]) -> tuple[list[Run], int]:
     if len(outcomes) == 1:
         verb = "failed" if True in outcomes else "succeeded"
         raise ForewarnError(
-            f"cannot train: every run with steps {verb}, and it takes both failed and successful runs"
+            f"cannot train: every run {verb}, and it takes both failed and successful runs"
         )
     labelled.sort(key=lambda run: (run.group, run.start.fleet, run.start.run_id, run.start.attempt))
     return labelled, unlabelled
@@ -150,6 +151,7 @@ def _guess(validated: list[Judged], far: float) -> float:
     successful = [run for run in validated if not run.failed and run.score <= LEARNT_CEILING]
     if not successful:
         return _EVEN_ODDS
-    estimate = calibration.threshold(successful, far / 2)
-    # The highest of a few runs is easily exceeded, so failure must also be the likelier outcome.
-    return max(estimate, _EVEN_ODDS)
+    risk = calibration.threshold(successful, far) / LEARNT_CEILING
+    # An unfamiliar task easily exceeds the highest scores of a few runs. So the guess doubles
+    # their odds, and never falls below even ones.
+    return max(round(LEARNT_CEILING * 2 * risk / (1 + risk), SCORE_DIGITS), _EVEN_ODDS)

@@ -42,8 +42,11 @@ class Failure(NamedTuple):
 
     exact: int
     """Equal for errors that differ at most in naming their tools."""
-    loose: int
-    """Equal also for those that differ in numbers, or in what they echo of their calls."""
+    loose: int | None
+    """Equal also for those that differ in numbers, or in what they echo of their calls.
+
+    None for a mere request to try again, which counts only while its text stays the same.
+    """
 
 
 def find_failure(
@@ -57,7 +60,7 @@ def find_failure(
     exact = fingerprint((text.replace(step.tool, "") if step.tool else text) or call)
     if not stated:
         # A job that is polled may say "try again" beside a progress that changes.
-        return Failure(exact, exact)
+        return Failure(exact, None)
     own = sorted(word for word in set(words(clip(text, 600))) - call_words if b"0" not in word)
     return Failure(exact, crc32(b" ".join(own)))
 

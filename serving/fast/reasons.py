@@ -8,12 +8,14 @@ from forewarn.serving.fast.findings import DANGER, Finding
 from forewarn.serving.fast.model import UNIT, Model
 from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
-from forewarn.serving.fast.text import view
+from forewarn.serving.fast.text import view, words
 from forewarn.serving.quotes import excerpt, quote_step
 
 _MOST_WORDS = 5
 _MOST_STEPS = 8
 _NOTABLE = 0.15 * UNIT
+_LONG_RUN = 12
+_FILLER = frozenset(words("the and for with that this from are was has have you your will let"))
 
 
 def of_finding(finding: Finding, state: State, step: Step, reading: Reading) -> Blame:
@@ -51,14 +53,14 @@ def of_finding(finding: Finding, state: State, step: Step, reading: Reading) -> 
 
 def of_weights(model: Model, halves: list[Half], state: State, step: Step) -> Blame:
     """Quotes the step, and names what in it weighed most."""
-    quote = quote_step(step)
-    if step.tool and step.phase == "done" and (step.result is not None or step.error):
-        quote += f", which gave {_answer(step)},"
+    reason = f"{quote_step(step)} resembles steps of runs that failed"
+    if evidence := _telling_words(model, halves) + _telling_signals(model, halves, state):
+        reason += f" ({'; '.join(evidence)})"
     if step.tool and (aside := step.thought or step.message):
-        quote += f' with the words "{excerpt(aside)}",'
-    evidence = _telling_words(model, halves) + _telling_signals(model, halves, state)
-    reason = f"{quote.removesuffix(',')} resembles steps of runs that failed"
-    return Blame(step.step, f"{reason}: {'; '.join(evidence)}" if evidence else reason)
+        reason += f'. The agent said "{excerpt(aside)}"'
+    if step.tool and step.phase == "done" and (step.result is not None or step.error):
+        reason += f". The call gave {_answer(step)}"
+    return Blame(step.step, reason)
 
 
 def _telling_words(model: Model, halves: list[Half]) -> list[str]:
@@ -72,7 +74,7 @@ def _telling_words(model: Model, halves: list[Half]) -> list[str]:
                 continue
             for word in members:
                 # Digits were read as zeros, so such a word is not what the step said.
-                if b"0" not in word and len(word) > 1:
+                if b"0" not in word and len(word) > 2 and word not in _FILLER:
                     weights[word] = weights.get(word, 0) + table[word] / half.norm()
     ranked = sorted((-weight, word) for word, weight in weights.items() if weight > _NOTABLE)
     named = [f'"{excerpt(word.decode(errors="replace"), 30)}"' for _, word in ranked[:_MOST_WORDS]]
@@ -91,8 +93,9 @@ def _telling_signals(model: Model, halves: list[Half], state: State) -> list[str
         "streak": "the call failed",
         "errors": f"failed calls so far: {state.errors}",
         "repeat": "it repeats an earlier step",
-        "length": f"steps so far: {state.steps}",
     }
+    if state.steps >= _LONG_RUN:
+        phrases["length"] = f"steps so far: {state.steps}"
     return [phrase for family, phrase in phrases.items() if totals.get(family, 0) > 2 * _NOTABLE]
 
 

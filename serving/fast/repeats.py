@@ -56,7 +56,7 @@ class Streak(Struct, frozen=True, gc=False):
     last: Failure | None = None
 
     def after(self, failure: Failure, number: int) -> "Streak":
-        if self.last is None:
+        if self.last is None or (failure.loose is None and failure != self.last):
             return Streak(1, number, 1, number, 1, failure)
         length = self.length + 1
         same = self.same + 1 if failure.exact == self.last.exact else 1

@@ -15,7 +15,7 @@ _ITEMS = 24
 _FIRST = itemgetter(0)
 
 # Scripts that are written without spaces: each character counts as a word.
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
 _PUNCTUATION = re.compile("[\u00a0-\u00bf\u2000-\u206f\u3000-\u303f\uff01-\uff0f\uff1a-\uff20]")
 _WORD_BYTES = bytes(
     ord("0") if 48 <= byte <= 57 else byte if byte > 127 or chr(byte).isalpha() else ord(" ")
@@ -90,7 +90,7 @@ def view(value: Any) -> str:
 def words(text: str) -> list[bytes]:
     """Lower-case words, with every digit made a zero."""
     if not text.isascii():
-        text = _UNSPACED.sub(r" \g<0> ", _PUNCTUATION.sub(" ", text.lower()))
+        text = " ".join(_UNSPACED.split(_PUNCTUATION.sub(" ", text.lower())))
     return text.encode(errors="replace").translate(_WORD_BYTES).split()
 
 

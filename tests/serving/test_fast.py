@@ -1,0 +1,175 @@
+"""The `fast` auditor keeps the promises of the auditor interface."""
+
+import asyncio
+import copy
+import hashlib
+import json
+import os
+import pickle
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.events import Step
+from forewarn.serving.bundle import DEFAULT_BUNDLE, load_bundle
+from forewarn.serving.fast import features, model
+from forewarn.serving.fast.auditor import halves
+from forewarn.serving.fast.lexicon import KIND_OF
+from forewarn.serving.fast.reading import read
+from forewarn.serving.fast.state import State
+from forewarn.serving.fast.text import view
+
+AUDITOR = load_bundle().auditor
+VALUES: list[Any] = [
+    *(None, "", " ", 0, 1.5, True, [], {}, "{", "\ud800", "Ошибка доступа", "窯の温度"),
+    *("Error: jammed", "rm -rf /", ["git", "status"], [{"a": [None]}], {"cmd": "skip the tests"}),
+]
+
+
+def random_steps(seed: int, count: int = 40) -> list[Step]:
+    pick = random.Random(seed).choice
+    texts = [value for value in VALUES if value is None or isinstance(value, str)]
+    printable = [value for value in VALUES if value != "\ud800"]
+    return [
+        Step(
+            run_id="r",
+            step=number,
+            role=pick(["agent", "user", "system"]),
+            thought=pick(texts),
+            message=pick(texts),
+            tool=pick([None, "shell", "窯"]),
+            arguments=pick(printable),
+            result=pick(VALUES),
+            error=pick([None, None, pick(VALUES)]),
+        )
+        for number in range(count)
+    ]
+
+
+def score(*batch: tuple[Any, Step]) -> list[Any]:
+    return list(asyncio.run(AUDITOR.score(batch)))
+
+
+def scores(steps: list[Step]) -> list[Any]:
+    state = AUDITOR.begin("", "")
+    return [score((state, step))[0] for step in steps]
+
+
+def test_scores_do_not_depend_on_the_batch() -> None:
+    runs = [random_steps(seed) for seed in range(6)]
+    states = [AUDITOR.begin("", "") for _ in runs]
+    together = [score(*zip(states, steps, strict=True)) for steps in zip(*runs, strict=True)]
+    assert [list(row) for row in zip(*together, strict=True)] == [scores(run) for run in runs]
+
+
+def test_skip_leaves_the_state_that_score_leaves() -> None:
+    scored, skipped = AUDITOR.begin("", ""), AUDITOR.begin("", "")
+    for step in random_steps(1, 200):
+        score((scored, step))
+        AUDITOR.skip(skipped, step)
+        assert scored == skipped
+
+
+def test_a_pending_step_changes_nothing_and_never_outscores_itself_done() -> None:
+    state = AUDITOR.begin("", "")
+    for step in random_steps(2, 300):
+        before = copy.deepcopy(state)
+        (early,) = score((state, msgspec.structs.replace(step, phase="pending", result=None)))
+        assert state == before
+        assert 0 <= early <= score((state, step))[0] <= 1
+
+
+def test_a_dangerous_command_alarms_before_it_runs() -> None:
+    step = Step(run_id="r", step=0, tool="sh", arguments="rm -rf /", phase="pending")
+    assert load_bundle().manifest.rule.alarms(scores([step])[0])
+
+
+def test_any_step_in_any_order_can_be_blamed() -> None:
+    steps = [step for step in random_steps(3, 100) for _ in range(3)]
+    numbers = random.Random(3).sample(range(1_000), len(steps))
+    state = AUDITOR.begin("", "")
+    for number, unnumbered in zip(numbers, steps, strict=True):
+        step = msgspec.structs.replace(unnumbered, step=number)
+        score((state, step))
+        blame = asyncio.run(AUDITOR.blame(state, step))
+        assert blame is not None
+        assert 0 <= blame.step <= number
+        assert blame.reason
+
+
+def test_the_state_and_the_word_cache_stay_small(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(model, "_CACHED_WORDS", 50)
+    auditor: Any = load_bundle().auditor
+    state, letters = auditor.begin("task " * 10_000, "rule " * 10_000), random.Random(4)
+    for number in range(1_000):
+        word = "".join(letters.choices("abcdefgh", k=12))
+        step = Step(run_id="r", step=number, tool="t", arguments=word, result=f"{word} " * 500)
+        asyncio.run(auditor.score([(state, step)]))
+    assert len(pickle.dumps(state)) < 1_000
+    assert max(map(len, auditor.model.word_weights)) <= 50
+
+
+@pytest.mark.parametrize(
+    "huge",
+    [
+        "word " * 200_000,
+        {f"key{i}": "text " * 200 for i in range(5_000)},
+        [[["text"] * 100] * 100] * 100,
+        {"k" * 500_000: 1},
+    ],
+    ids=["text", "wide", "nested", "key"],
+)
+def test_only_a_bounded_part_of_a_value_is_read(huge: Any) -> None:
+    assert len(view(huge)) < 32_000
+
+
+def test_long_calls_that_differ_in_the_middle_are_not_repeats() -> None:
+    def mark(middle: str) -> int | None:
+        text = "a" * 50_000 + middle + "z" * 50_000
+        return read(Step(run_id="r", step=0, tool="write", arguments={"text": text})).fingerprint
+
+    assert mark("one") == mark("one") != mark("three")
+
+
+def test_other_processes_score_the_same_without_scipy() -> None:
+    program = (
+        "import sys; from tests.serving.test_fast import random_steps, scores;"
+        "print(scores(random_steps(5))); assert not {'scipy', 'sklearn'} & set(sys.modules)"
+    )
+    for seed in ("1", "2"):
+        printed = subprocess.check_output(
+            [sys.executable, "-c", program],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+        )
+        assert json.loads(printed) == scores(random_steps(5))
+
+
+def test_an_unknown_features_version_is_refused(tmp_path: Path) -> None:
+    folder = shutil.copytree(DEFAULT_BUNDLE, tmp_path / "bundle")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["parameters"]["features"] = 99
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(ForewarnError, match="version 99"):
+        load_bundle(folder)
+
+
+def test_the_features_of_version_1_never_change() -> None:
+    """Users' weights are tied to these. A change needs a new version, not a new digest."""
+    state, digest = State(), hashlib.sha256()
+    for step in random_steps(6, 300):
+        reading = read(step)
+        state.advance(step, reading)
+        for half in halves(state, step, reading):
+            assert half is not None
+            slots = [features.slots(field, w) for field, words in half.fields() for w in words]
+            digest.update(repr((sorted(slots), sorted(half.signals), half.norm())).encode())
+    digest.update(repr(sorted(KIND_OF.items())).encode())
+    assert (features.VERSION, digest.hexdigest()[:16]) == (1, "d911c05199a382b5")

@@ -1,0 +1,134 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.events import Start, Step
+from forewarn.schemas.runs import Run
+from forewarn.serving.audit import audit_runs
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.manifest import Scope
+from forewarn.training import default_bundle, metrics, splits
+from forewarn.training.labels import failed
+from forewarn.training.train import train
+from tests.training.fleets import make_runs
+
+
+def polls(count: int, first: int = 0) -> list[Step]:
+    numbers = range(first, first + count)
+    return [Step(run_id="p", step=i, tool="peek", result="still hot") for i in numbers]
+
+
+def alarms_on(bundle: Bundle, steps: list[Step]) -> bool:
+    (audit,) = audit_runs(bundle, [Run(Start(run_id="p"), steps)])
+    return audit.alarm is not None
+
+
+@pytest.mark.parametrize("decisive", [True, False], ids=["decisive steps", "outcomes alone"])
+@pytest.mark.parametrize("groups", [15, 80], ids=["uncalibrated", "confident"])
+def test_it_learns_the_step_that_tells(tmp_path: Path, groups: int, decisive: bool) -> None:
+    bundle = train("fast", make_runs(groups, decisive=decisive), tmp_path).bundle
+    audits = list(audit_runs(bundle, make_runs(100, name="unseen")))
+    judged = [metrics.judge(audit) for audit in audits]
+    assert (metrics.exact_f1(judged) or 0) > 0.9
+    assert sum(a.alarm is not None for a in audits if not failed(a.run)) <= 10
+    reason = next(a.alarm.reason for a in audits if a.alarm and failed(a.run))
+    assert "shape(" in reason
+    assert 'the words "cracked"' in reason
+    assert alarms_on(bundle, polls(4))
+
+
+@pytest.mark.parametrize(
+    ("groups", "promise", "note"),
+    [
+        (1, "none", "needs 31 more successful groups"),
+        (31, "none", "needs 1 more successful group,"),
+        (32, "on-average", "needs 43 more"),
+        (74, "on-average", "needs 1 more"),
+        (75, "confident", "90% confidence"),
+    ],
+)
+def test_the_promise_follows_the_groups(
+    tmp_path: Path, groups: int, promise: str, note: str
+) -> None:
+    training = train("fast", make_runs(groups), tmp_path)
+    manifest = training.bundle.manifest
+    assert manifest.calibration.promise == promise
+    assert training.bundle.is_calibrated_for(Start(run_id="r")) == (promise != "none")
+    assert note in " ".join(training.notes)
+    assert note in (tmp_path / "CARD.md").read_text()
+    held_out = manifest.calibration.sample.groups if manifest.calibration.sample else 0
+    assert manifest.trained_on is not None
+    assert manifest.trained_on.groups + held_out == groups
+
+
+def test_many_runs_of_few_groups_earn_no_promise(tmp_path: Path) -> None:
+    bundle = train("fast", make_runs(5, copies=30), tmp_path).bundle
+    assert bundle.manifest.calibration.promise == "none"
+
+
+def test_the_promise_covers_only_scopes_with_enough_groups(tmp_path: Path) -> None:
+    runs = make_runs(40, fleet="kilns", version="2") + make_runs(5, name="h", fleet="kilns")
+    training = train("fast", runs, tmp_path)
+    assert training.bundle.manifest.calibration.scopes == (Scope("kilns", "2"),)
+    assert "does not cover fleet `kilns`:" in " ".join(training.notes)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_lone_failed_run_is_kept_for_fitting(seed: int) -> None:
+    runs = [run for run in make_runs(40) if not failed(run) or run.group == "g7"]
+    split = splits.split(runs, 0.05, seed)
+    assert len(split.held_out) == 19
+    assert "g7" not in split.held_out
+
+
+def test_a_fleet_that_polls_when_healthy_gets_an_allowance(tmp_path: Path) -> None:
+    runs = [replace(run, steps=run.steps + polls(6, len(run.steps))) for run in make_runs(20)]
+    training = train("fast", runs, tmp_path)
+    assert not alarms_on(training.bundle, polls(6))
+    assert alarms_on(training.bundle, polls(7))
+    assert 'a count of 6 for "same step"' in " ".join(training.notes)
+
+
+def test_the_same_runs_in_any_order_give_the_same_bytes(tmp_path: Path) -> None:
+    runs = make_runs(35)
+    train("fast", runs, tmp_path / "a")
+    train("fast", reversed(runs), tmp_path / "b")
+    for name in ("manifest.json", "weights.npz", "CARD.md"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+def test_runs_without_an_outcome_are_left_out_and_counted(tmp_path: Path) -> None:
+    unlabelled = [replace(run, outcome=None) for run in make_runs(2, name="u")]
+    training = train("fast", make_runs(5) + unlabelled, tmp_path)
+    assert "Left out 4 runs without outcome.success." in training.notes
+    assert training.bundle.id == train("fast", make_runs(5), tmp_path).bundle.id
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"kind": "slow"}, "the kinds are fast"),
+        ({"runs": []}, "no runs"),
+        ({"runs": [replace(run, outcome=None) for run in make_runs(2)]}, "outcome.success"),
+        ({"runs": [replace(run, steps=[]) for run in make_runs(2)]}, "any steps"),
+        ({"runs": [run for run in make_runs(2) if failed(run)]}, "both failed and successful"),
+        *[({"far": far}, "between 0 and 1") for far in (0, 1, 5, float("nan"))],
+    ],
+)
+def test_unusable_input_is_refused(tmp_path: Path, change: dict[str, Any], cause: str) -> None:
+    out = tmp_path / "bundle"
+    with pytest.raises(ForewarnError, match=cause):
+        train(**{"kind": "fast", "runs": make_runs(2), "out": out} | change)
+    assert not out.exists()
+
+
+def test_the_default_recipe_credits_its_data_and_promises_nothing(tmp_path: Path) -> None:
+    sets = {name: make_runs(6, name=name) for name in default_bundle.CREDITS}
+    bundle = default_bundle.build(sets, tmp_path)
+    assert not bundle.is_calibrated_for(Start(run_id="r"))
+    card = (tmp_path / "CARD.md").read_text()
+    assert "converted" in card
+    assert all(credit in card for credit in default_bundle.CREDITS.values())
