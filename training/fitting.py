@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, sparse
+from scipy import sparse
 
 from forewarn.serving.fast import features, findings
 from forewarn.serving.fast.model import UNIT, Model
+from forewarn.training.descent import dot, minimise
 from forewarn.training.examples import Examples
 from forewarn.training.labels import failed
 from forewarn.training.loss import Floats, Loss
@@ -48,11 +49,9 @@ def fit_model(examples: Examples, recipe: Recipe, run_weights: Floats | None = N
     def objective(point: Floats) -> tuple[float, Floats]:
         value, slope = loss(rows @ point[:-1] + _BIAS_SCALE * point[-1])
         gradient = np.append(rows.T @ slope, _BIAS_SCALE * slope.sum())
-        return value + _PENALTY / 2 * float(np.sum(point**2)), gradient + _PENALTY * point
+        return value + _PENALTY / 2 * dot(point, point), gradient + _PENALTY * point
 
-    options = {"maxiter": _ITERATIONS, "maxcor": 5}
-    start = np.zeros(len(used) + 1)
-    point = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    point = minimise(objective, np.zeros(len(used) + 1), _ITERATIONS)
     weights = np.zeros(examples.actions.shape[1])
     weights[used] = point[:-1] * scales
     floor = np.quantile(examples.results @ weights, _FLOOR_QUANTILE)

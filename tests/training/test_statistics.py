@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, rosen, rosen_der
 from sklearn.metrics import roc_auc_score
 
 from forewarn.training import calibration, metrics
+from forewarn.training.descent import minimise
 from forewarn.training.examples import to_examples
 from forewarn.training.loss import Loss
 from forewarn.training.metrics import Judged
@@ -70,3 +71,8 @@ def test_the_loss_returns_its_own_gradient() -> None:
     loss = Loss(examples, random.random(len(examples.runs)))
     point = random.normal(size=examples.lengths.sum())
     assert loss(point)[1] == pytest.approx(approx_fprime(point, lambda x: loss(x)[0]), abs=1e-4)
+
+
+def test_descent_finds_the_floor_of_a_curved_valley() -> None:
+    found = minimise(lambda point: (rosen(point), rosen_der(point)), np.zeros(4), iterations=200)
+    assert found == pytest.approx(np.ones(4), abs=1e-3)
