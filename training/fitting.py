@@ -16,6 +16,7 @@ from forewarn.training.loss import Floats, Loss
 _PENALTY = 0.1
 _BIAS_SCALE = 5.0
 _ITERATIONS = 80
+"""Short of the minimum, which takes about four times as long and predicts no better."""
 _FLOOR_QUANTILE = 0.25
 """No result counts as more reassuring than this quantile of those in training."""
 _FINDING_SHARE = 0.1

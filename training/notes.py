@@ -21,7 +21,7 @@ def on_promise(runs: Sequence[Run], split: Split, far: float) -> list[str]:
     if split.promise == "confident":
         notes = [
             f"The promise is confident: with {percent(CONFIDENCE)} confidence, {budget}, on "
-            f"{where}. That takes {confident} successful groups, and the runs have {have}."
+            f"{where}. The runs have {have}, and it takes {confident}."
         ]
     elif split.promise == "on-average":
         notes = [
