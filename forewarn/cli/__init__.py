@@ -14,7 +14,9 @@ from forewarn.cli.train import train
 from forewarn.cli.up import up
 from forewarn.schemas.errors import ForewarnError
 
-_LIBRARIES = ("faust", "mode", "aiokafka", "librdkafka", "clickhouse_connect", "urllib3", "aiohttp")
+# The libraries report each retry, with a traceback. What matters of that reaches us as an error.
+_HEARD = ("forewarn", "asyncio", "aiohttp.server")
+_FAUST_SUBCLASSES = "forewarn.streams.worker.faust_driver"
 
 
 class _Commands(click.Group):
@@ -31,14 +33,14 @@ class _Commands(click.Group):
 @click.option("--verbose", is_flag=True, help="Log more, and let the libraries log too.")
 def main(verbose: bool) -> None:
     """Audit a fleet of LLM agents while they run."""
+    handler = logging.StreamHandler()
+    if not verbose:
+        handler.addFilter(lambda r: r.name.startswith(_HEARD) and r.name != _FAUST_SUBCLASSES)
     logging.basicConfig(
         level=logging.INFO if verbose else logging.WARNING,
         format="%(asctime)s %(levelname)s %(name)s: %(message)s",
+        handlers=[handler],
     )
-    if not verbose:
-        # They report each retry, with a traceback. What matters reaches us as a fault or an error.
-        for name in (*_LIBRARIES, "forewarn.streams.worker.faust_driver"):
-            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 
 for _command in (demo, up, replay, audit, query, train):

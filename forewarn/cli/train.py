@@ -36,12 +36,12 @@ def train(
     as_json: bool,
 ) -> None:
     """Fit an auditor of KIND (fast) to runs with outcomes, and calibrate it on other groups."""
-    from forewarn.training import train as training
+    from forewarn.training.train import train as fit
 
     if model and kind == "fast":
         raise ForewarnError("`fast` has no language model: leave --model out")
     sources = [path.name for path in files]
-    result = training.train(kind, read_runs(files), out, far=far, seed=seed, sources=sources)
+    result = fit(kind, read_runs(files), out, far=far, seed=seed, sources=sources)
     manifest = result.bundle.manifest
     if as_json:
         print_json(

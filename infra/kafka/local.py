@@ -87,9 +87,9 @@ def apache_kafka(
     if _answers(port):
         raise KafkaFailed(f"port {port} is in use")
     folder.mkdir(parents=True, exist_ok=True)
-    config, log = folder / "server.properties", folder / "server.log"
+    config, log = str(folder / "server.properties"), folder / "server.log"
     properties = _properties(folder, port) | dict(overrides or {})
-    config.write_text("".join(f"{k}={v}\n" for k, v in properties.items()), encoding="utf-8")
+    Path(config).write_text("".join(f"{k}={v}\n" for k, v in properties.items()), encoding="utf-8")
     with log.open("wb") as output:
         if not (folder / "log" / "meta.properties").exists():
             cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

@@ -1,0 +1,78 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from forewarn.history.query import query
+from forewarn.history.rows import Batch
+from forewarn.history.run_report import run_report
+from forewarn.serving.audit import audit_runs
+from forewarn.serving.bundle import load_bundle
+from tests.support.processes import json_lines
+from tests.support.runs import event, make_runs
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def write(history, *items):
+    batch = Batch()
+    for item in items:
+        batch.add(item, NOW)
+    batch.write(history)
+    return batch
+
+
+def rows(history, sql):
+    return json_lines(query(history, sql).decode())
+
+
+def test_each_record_is_seen_once(history):
+    runs = make_runs("once")
+    audits = list(audit_runs(load_bundle(), runs))
+    alarms = [audit.alarm for audit in audits if audit.alarm]
+    verdicts = [verdict for audit in audits for verdict in audit.verdicts]
+    items = [*(e for run in runs for e in run.events()), *verdicts, *alarms]
+    write(history, *items, *items).write(history)
+    write(history, *items)
+    expected = {"runs": 30, "outcomes": 30, "steps": len(verdicts), "verdicts": len(verdicts)}
+    for view, count in (expected | {"alarms": len(alarms)}).items():
+        assert rows(history, f"SELECT count() AS n FROM {view} WHERE fleet = 'once'") == [
+            {"n": count}
+        ]
+    found = rows(history, "SELECT * FROM runs WHERE fleet = 'once' ORDER BY run_id")
+    assert [(r["task"], r["steps"], r["alarms"], r["success"], r["status"]) for r in found] == [
+        (run.start.task, len(run.steps), int(bool(alarm)), run.outcome.success, "finished")
+        for run, _, alarm in audits
+    ]
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_which_copy_stands(history, merged):
+    run = f"copies-{merged}"
+    later = (NOW + timedelta(seconds=1)).isoformat()
+    for item in [
+        event("step", run, step=0, result="first"),
+        event("step", run, step=0, result="second"),
+        event("step", run, step=0, phase="pending"),
+        event("step", run, step=1, phase="pending"),
+        event("step", run, step=1, result="done"),
+        event("outcome", run, success=True, reason="latest", time=later),
+        event("outcome", run, success=False),
+        event("outcome", run, success=True, reason="latest, sent last", time=later),
+    ]:
+        write(history, item)
+    if merged:
+        with history.client(readonly=False) as client:
+            for table in ("private_steps", "private_outcomes"):
+                client.command(f"OPTIMIZE TABLE {table} FINAL")
+    report = run_report(history, "default", run)
+    assert [step.result for step in report.steps] == ["first", "done"]
+    assert report.outcome.reason == "latest, sent last"
+    assert report.status is None
+
+
+@pytest.mark.parametrize("run_id", ["o'; DROP TABLE steps --", "a\0\\%s{x:String}\n/é"])
+def test_text_stays_text_and_values_keep_their_types(history, run_id):
+    results = [run_id, '{"a": 1}', {"a": [1, None]}, 0, False, "", None]
+    write(history, *(event("step", run_id, step=n, result=r) for n, r in enumerate(results)))
+    assert [step.result for step in run_report(history, "default", run_id).steps] == results
+    assert run_report(history, "other", run_id) is None

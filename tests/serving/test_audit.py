@@ -1,0 +1,76 @@
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+from forewarn.schemas.runs import Run
+from forewarn.serving.audit import Check, audit_runs, audit_steps
+from forewarn.serving.bundle import load_bundle
+from forewarn.serving.manifest import Calibration, Scope
+from forewarn.serving.prefix import Prefix
+from tests.support.auditors import obedient_bundle
+from tests.support.runs import event, make_runs, undisturbed
+
+
+def audit(*results, bundle=None, **start):
+    steps = [
+        event("step", step=n, agent=f"a{n}", tool=f"tool{n}", result=result)
+        for n, result in enumerate(results)
+    ]
+    (found,) = audit_runs(bundle or obedient_bundle(), [Run(event("start", **start), steps)])
+    return found
+
+
+def test_an_auditor_that_only_scores_blames_the_steepest_rise():
+    _, verdicts, alarm = audit(0.05, 0.45, 0.5, 0.6, 0.9, tags=["job-7"])
+    assert [v.status for v in verdicts] == ["continue"] * 3 + ["alarm"] * 2
+    assert (alarm.step, alarm.blamed_step, alarm.agent) == (3, 1, "a1")
+    assert "tool1" in alarm.reason
+    assert alarm.tags == {"job-7": ""}
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [("raise", "out of memory"), ("refuse", "it declined"), (1.5, "not between 0 and 1")],
+)
+def test_a_step_that_cannot_be_judged_is_never_continue(result, cause):
+    before, failed, after = audit(0.1, result, 0.1).verdicts
+    assert (failed.status, failed.score) == ("unaudited", None)
+    assert cause in failed.cause
+    assert (before.incomplete, after.status, after.incomplete) == (False, "continue", True)
+
+
+def test_an_auditor_that_hangs_meets_its_deadline():
+    bundle = obedient_bundle()
+    check = Check(Prefix(bundle, event("start")), event("step", step=0, result="hang"))
+    ((verdict, _),) = asyncio.run(audit_steps(bundle, [check], datetime.now(UTC), deadline=0.01))
+    assert (verdict.status, verdict.cause) == (
+        "unaudited",
+        "the auditor gave no answer within 0.01 s",
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "calibrated"),
+    [({"agent_version": "v1"}, True), ({}, False), ({"fleet": "x", "agent_version": "v1"}, False)],
+)
+def test_a_calibration_holds_for_its_fleet_and_version_alone(start, calibrated):
+    promise = Calibration(promise="confident", far=0.05, scopes=(Scope("default", "v1"),))
+    (verdict,) = audit(0.1, bundle=obedient_bundle(calibration=promise), **start).verdicts
+    assert verdict.calibrated is calibrated
+
+
+def test_a_verdict_does_not_depend_on_later_steps_or_the_outcome():
+    runs = make_runs("f")
+    whole = {verdict["id"]: verdict for verdict in undisturbed(runs)[0]}
+    assert {verdict["status"] for verdict in whole.values()} == {"continue", "alarm"}
+    for length in range(1, max(len(run.steps) for run in runs) + 1):
+        for verdict in undisturbed([Run(run.start, run.steps[:length]) for run in runs])[0]:
+            assert verdict == whole[verdict["id"]]
+
+
+def test_a_run_scores_the_same_alone_and_among_others():
+    runs, bundle = make_runs("f"), load_bundle()
+    for run, verdicts, _ in list(audit_runs(bundle, runs)):
+        (alone,) = audit_runs(bundle, [run])
+        assert [v.score for v in alone.verdicts] == [v.score for v in verdicts]

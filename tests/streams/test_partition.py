@@ -1,0 +1,100 @@
+import msgspec
+
+from forewarn.schemas.ids import alarm_id
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.worker.ordering import Audit, Refuse
+from forewarn.streams.worker.partition import Partition
+from forewarn.streams.worker.progress import Marks
+from forewarn.streams.worker.timers import TIMER_KEY, Patience
+from tests.support.runs import event
+
+
+class Log:
+    """A partition, with a clock that the test turns."""
+
+    def __init__(self, **patience):
+        def home(key):
+            return int(key == b"default/elsewhere")
+
+        self.partition = Partition(0, home, Patience(**patience), Marks(0, 0))
+        self.now = 0
+
+    def take(self, *items, key=b""):
+        record = Record("t", 0, self.partition.position, key, msgspec.json.encode(items), 0)
+        return self.partition.take(record, self.now)
+
+    def timers_at(self, now):
+        self.now = now
+        return self.partition.due_timers(now)
+
+    def fire(self, timers):
+        return [work for _, work in self.take(*timers, key=TIMER_KEY).work]
+
+
+def test_the_clock_decides_nothing_until_its_timer_is_in_the_log():
+    log = Log(gap_seconds=10)
+    log.take(event("start"), event("step", step=1))
+    assert log.timers_at(9) == []
+    timers = log.timers_at(11)
+    assert log.partition.runs["default", "r", 0].order.held
+    assert log.fire(timers) == [Audit(event("step", step=1), incomplete=True)]
+
+
+def test_a_timer_lapses_if_the_step_came_first():
+    log = Log(gap_seconds=10)
+    log.take(event("start"), event("step", step=1), event("step", step=3))
+    timers = log.timers_at(11)
+    log.take(event("step", step=0))
+    assert log.fire(timers) == []
+    assert log.timers_at(20) == []
+    assert len(log.fire(log.timers_at(22))) == 1
+
+
+def test_an_idle_run_expires_unless_it_has_moved():
+    log = Log(idle_seconds=100)
+    log.take(event("start", "idle"), event("start", "busy"))
+    timers = log.timers_at(101)
+    log.take(event("step", "busy", step=0))
+    log.fire(timers)
+    assert (list(log.partition.runs), log.partition.open_runs) == ([("default", "busy", 0)], 1)
+
+
+def test_a_closed_run_is_remembered_for_a_time_and_then_frees_the_log():
+    log = Log(closed_seconds=60)
+    run = [event("start"), event("step", step=0), event("end", steps=1)]
+    assert len(log.take(*run).work) == 3
+    assert log.take(*run).work == []
+    assert log.partition.rebuild_from().steps == 0
+    log.fire(log.timers_at(61))
+    assert log.partition.rebuild_from().steps == log.partition.position == 3
+
+
+def test_past_the_limit_of_open_runs_a_step_is_unaudited_and_old_runs_go_on():
+    log = Log(open_runs=1)
+    log.take(event("start", "old"))
+    taken = log.take(event("start"), event("step", step=0), event("step", "old", step=0))
+    assert [type(work) for _, work in taken.work] == [Refuse, Audit]
+    assert taken.refused == ["the limit of 1 open runs is met"]
+    log.take(event("end", "old", steps=1))
+    assert log.take(event("start")).refused == []
+
+
+def test_past_the_limit_of_closed_runs_the_oldest_is_forgotten():
+    log = Log(open_runs=1)
+    for run in ("a", "b"):
+        log.take(event("start", run), event("end", run, steps=0))
+    log.fire(log.timers_at(1))
+    assert list(log.partition.runs) == [("default", "b", 0)]
+
+
+def test_labels_and_other_partitions_runs_never_reach_the_fold():
+    strangers = [event("outcome", success=False), event("feedback"), event("start", "elsewhere")]
+    log = Log()
+    log.take(event("start"))
+    assert log.take(*strangers) == ([], strangers, [])
+
+
+def test_a_decision_must_name_an_alarm_of_its_own_run():
+    alarm = alarm_id(event("step", "other", step=0), "fast")
+    taken = Log().take(event("decision", alarm_id=alarm), event("decision"))
+    assert (taken.work, len(taken.refused)) == ([], 2)

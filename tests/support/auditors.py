@@ -1,0 +1,52 @@
+"""An auditor that does as its steps tell it."""
+
+import asyncio
+
+from forewarn.serving.auditor import Auditor, Unaudited
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.manifest import Calibration, Manifest
+from forewarn.serving.rules import Threshold
+
+
+class Obedient(Auditor):
+    """A step's `result` is its score, or else "hang", "raise" or "refuse". Its state is a list."""
+
+    def __init__(self, batch_size=256):
+        self.batch_size = batch_size
+        self.scored = []
+        self.released = asyncio.Event()
+
+    def begin(self, task, instructions):
+        return [task]
+
+    async def score(self, batch):
+        scores = []
+        for state, step in batch:
+            if step.result == "hang":
+                await self.released.wait()
+            if step.result == "raise":
+                raise RuntimeError("out of memory")
+            self.scored.append((step.run_id, step.step, list(state)))
+            if step.phase == "done":
+                self.skip(state, step)
+            score = step.result if isinstance(step.result, float) else 0.0
+            scores.append(Unaudited("it declined") if step.result == "refuse" else score)
+        return scores
+
+    def skip(self, state, step):
+        state.append(step.step)
+
+
+def manifest(calibration=None, **fields):
+    calibration = calibration or Calibration(promise="none", far=0.05)
+    return Manifest(
+        **{"kind": "obedient", "rule": Threshold(0.5), **fields}, calibration=calibration
+    )
+
+
+def obedient_bundle(batch_size=256, calibration=None):
+    return Bundle("b1", manifest(calibration), Obedient(batch_size))
+
+
+def load(folder, manifest):
+    return Obedient()

@@ -1,0 +1,112 @@
+"""The real command, run as its users run it."""
+
+import contextlib
+import json
+import queue
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import httpx
+
+FOREWARN = str(Path(sys.executable).with_name("forewarn"))
+
+
+def forewarn(*arguments, status=0, **options):
+    done = subprocess.run(
+        [FOREWARN, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def one_line_error(*arguments, **options):
+    done = forewarn(*arguments, status=1, **options)
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr
+
+
+def eventually(probe, seconds=60):
+    """The probe's first truthy answer."""
+    deadline = time.monotonic() + seconds
+    while not (answer := probe()):
+        assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
+        time.sleep(0.1)
+    return answer
+
+
+def fresh_prefix():
+    return f"t{uuid.uuid4().hex[:8]}"
+
+
+class Up:
+    """A `forewarn up`. It starts at once, and `ready` waits for it."""
+
+    def __init__(self, folder, *flags, **settings):
+        self.prefix = settings.get("topic_prefix", "forewarn")
+        name = uuid.uuid4().hex[:8]
+        config, self.log = folder / f"{name}.toml", folder / f"{name}.log"
+        config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items() if v))
+        command = [FOREWARN, "up", "--port", "0", "--json", "--config", config, *flags]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, cwd=folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.process.kill()
+        self.process.communicate()
+        print(self.log.read_text())
+
+    def ready(self):
+        lines = queue.SimpleQueue()
+        threading.Thread(target=lambda: lines.put(self.process.stdout.readline())).start()
+        line = lines.get(timeout=90)
+        assert line, self.log.read_text()
+        facts = json.loads(line)
+        self.url, self.kafka = facts["url"], facts["kafka"]
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(90) == 0, self.log.read_text()
+
+    def get(self, path, **params):
+        return httpx.get(self.url + path, params=params, timeout=60, trust_env=False)
+
+    def post(self, path, body, **options):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return httpx.post(self.url + path, content=content, timeout=60, trust_env=False, **options)
+
+    def send(self, events):
+        reply = self.post("/v1/events", events)
+        assert reply.status_code == 202, reply.text
+
+    def rows(self, sql):
+        reply = self.post("/v1/query", {"sql": sql})
+        assert reply.status_code == 200, reply.text
+        return json_lines(reply.text)
+
+    def wait_for(self, view, fleet, count, seconds=60):
+        """A fleet's rows in a view, once there are at least so many."""
+        where = f"FROM {view} WHERE fleet = '{fleet}'"
+        eventually(lambda: self.rows(f"SELECT count() AS n {where}")[0]["n"] >= count, seconds)
+        return self.rows(f"SELECT * {where} ORDER BY id")
+
+    def metric(self, name):
+        lines = self.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+    def is_healthy(self):
+        with contextlib.suppress(httpx.TransportError):
+            return self.get("/healthz").status_code == 200
+        return False
