@@ -12,7 +12,9 @@ from forewarn.history.store import History, QueryError
 SQL_BYTES = 250_000
 
 _TOKEN = re.compile(r"'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|\w+|\S", re.DOTALL)
-_READS = re.compile(r"(EXPLAIN [\w =,]*)?\(*(SELECT|WITH) .*|DESCRIBE TABLE \w+|SHOW TABLES", re.DOTALL)
+_READS = re.compile(
+    r"(EXPLAIN [\w =,]*)?\(*(SELECT|WITH) .*|DESCRIBE TABLE \w+|SHOW TABLES", re.DOTALL
+)
 _HARMLESS_TABLE_FUNCTIONS = {"numbers", "generate_series"}
 # These reach outside the database, and can be passed by their name alone: arrayMap(file, paths).
 _REACH_OUT = {"file", "outfile", "catboostevaluate", "hascolumnintable"}

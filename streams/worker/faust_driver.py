@@ -37,6 +37,22 @@ class _Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
+    async def _drain_messages(self, fetcher: ServiceT) -> None:
+        """Hands each record to the agent.
+
+        Faust's own loop starts four tasks for each, which is most of an agent's cost, and drops
+        records by offsets that a rebalance can leave stale. The worker checks offsets itself.
+        """
+        try:
+            while not (self.should_stop or fetcher.should_stop):
+                await asyncio.sleep(0)
+                async for _, message in self.getmany(timeout=1.0):
+                    await self.callback(message)
+                    await asyncio.sleep(0)
+        except self.consumer_stopped_errors:
+            if not self.app.should_stop:
+                raise
+
     def on_buffer_full(self, tp: TP) -> None:
         """A full buffer already holds the fetcher back. Faust would also sleep for a second."""
 

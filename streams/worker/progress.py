@@ -29,10 +29,15 @@ class Bookmark(Struct, frozen=True):
     version: Literal[1] = 1
 
 
+def write_bookmark(bookmark: Bookmark) -> str:
+    """Ends in NUL, since confluent-kafka reads metadata as a C string and would run past it."""
+    return msgspec.json.encode(bookmark).decode() + "\0"
+
+
 def read_bookmark(metadata: str) -> Bookmark:
     """An offset that an operator has set has no bookmark, and the rebuild then reads everything."""
     try:
-        return msgspec.json.decode(metadata, type=Bookmark)
+        return msgspec.json.decode(metadata.removesuffix("\0"), type=Bookmark)
     except ValueError:
         return Bookmark()
 

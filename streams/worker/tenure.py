@@ -17,7 +17,7 @@ from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
 from forewarn.streams.worker.partition import Partition
-from forewarn.streams.worker.progress import Bookmark
+from forewarn.streams.worker.progress import Bookmark, write_bookmark
 from forewarn.streams.worker.rebuild import rebuild
 from forewarn.streams.worker.scheduler import Scheduler
 from forewarn.streams.worker.timers import TIMER_KEY, Patience
@@ -121,7 +121,7 @@ class Tenure:
         for number, partition in self.partitions.items():
             span = partition.progress.finished
             bookmark = Bookmark(*span.rebuild_from, beat=time.time())
-            positions[number] = (span.position, msgspec.json.encode(bookmark).decode())
+            positions[number] = (span.position, write_bookmark(bookmark))
         return positions
 
     async def finish(self) -> None:

@@ -56,7 +56,13 @@ def test_a_refusal_names_its_cause(up, body, headers, status, cause):
 
 def test_a_bad_record_becomes_a_dead_letter_and_its_neighbours_go_on(up):
     mixed = json.dumps([*steps("topic", 0), {"type": "step", "run_id": "r"}, *steps("topic", 1)])
-    values = [b"\xff\x00junk", json.dumps(start("topic")), None, mixed, os.urandom(990_000)]
+    values = [
+        b"\xffjunk",
+        json.dumps(start("topic")),
+        None,
+        mixed,
+        b"\xff\xff" + os.urandom(989_998).replace(b"\0", b"1"),
+    ]
     produce(up.kafka, f"{up.prefix}.steps", [("topic/r", value) for value in values])
     for name in ("outcomes", "verdicts", "alarms"):
         produce(up.kafka, f"{up.prefix}.{name}", [("topic/r", json.dumps(steps("topic", 9)[0]))])
@@ -70,7 +76,7 @@ def test_a_bad_record_becomes_a_dead_letter_and_its_neighbours_go_on(up):
         ("steps", "not UTF-8"),
         ("steps", "empty: ex"),
         ("steps", "event 1: "),
-        ("steps", letters[5]["cause"][:9]),
+        ("steps", "not UTF-8"),
         ("verdicts", "Object mi"),
     ]
     assert letters[5]["size"] == 990_000

@@ -6,13 +6,14 @@ import json
 
 import msgspec
 import pytest
-from confluent_kafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from forewarn.schemas.ids import alarm_id
 from forewarn.streams.kafka import broker as brokers
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
+from forewarn.streams.worker.progress import read_bookmark
 from forewarn.streams.worker.tenure import Equipment, Tenure
 from forewarn.streams.worker.timers import Patience
 from tests.support.auditors import obedient_bundle
@@ -61,14 +62,18 @@ class Hands:
             await self.tenure.take(record)
         await until(lambda: self.finished == len(records))
 
-    def commit(self):
-        offset, metadata = self.tenure.positions()[0]
-        consumer = self.broker.consumer(WORKER)
-        consumer.commit(
-            offsets=[TopicPartition("t.steps", 0, offset, metadata)], asynchronous=False
-        )
-        consumer.close()
-        return json.loads(metadata)
+    async def commit(self):
+        position, place = self.tenure.positions()[0], TopicPartition("t.steps", 0)
+        async with AIOKafkaConsumer(
+            bootstrap_servers=self.broker.servers,
+            group_id=self.broker.group(WORKER),
+            enable_auto_commit=False,
+        ) as consumer:
+            consumer.assign([place])
+            await consumer.commit({place: position})
+        # Often, since what lies past an unterminated string differs from read to read.
+        (metadata,) = {(await self.scanner.committed("t.steps", 0))[1] for _ in range(50)}
+        return read_bookmark(metadata)
 
 
 @contextlib.asynccontextmanager
@@ -161,7 +166,7 @@ async def test_a_rebuild_restores_runs_from_the_log_and_not_from_the_auditor(bro
         append(broker, event("start", "closed", tags={"job": "j"}), event("end", "closed", steps=0))
         append(broker, event("start", "held"), event("step", "held", step=1))
         await hands.take_all()
-        assert hands.commit()["steps"] == 1  # where the oldest run that it remembers began
+        assert (await hands.commit()).steps == 1  # where the oldest run that it remembers began
         before = {key: run.order for key, run in hands.tenure.partitions[0].runs.items()}
 
     async with worker(broker, bundle := obedient_bundle()) as hands:

@@ -61,11 +61,12 @@ class Up:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
-        if self.process.poll() is None:
-            self.process.kill()
+    def __exit__(self, failure, *_):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(3 if failure else 0)  # one that is dying may yet say why
+        self.process.kill()
         self.process.communicate()
-        print(self.log.read_text())
+        print(f"{self.process.args} ended with {self.process.returncode}", self.log.read_text())
 
     def ready(self):
         lines = queue.SimpleQueue()
