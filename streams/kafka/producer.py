@@ -44,7 +44,7 @@ class Producer:
         settings = {
             "enable.idempotence": True,
             "compression.type": "lz4",
-            "linger.ms": 2,
+            "linger.ms": 5,
             "message.max.bytes": 2**20,
             "message.timeout.ms": int(deadline * 1000),
             "queue.buffering.max.messages": 0,

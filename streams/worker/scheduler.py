@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import Counter
 from datetime import UTC, datetime
 from typing import cast
 
@@ -20,7 +20,7 @@ from forewarn.streams.worker.run import Run, Work
 
 CONCURRENT_BATCHES = 64
 # Lets a batch gather. A batch of one costs several times as much a step.
-_LINGER_SECONDS = 0.004
+_LINGER_SECONDS = 0.005
 # A batch goes on with its runs' further steps for this long, and then lets others in.
 _TURN_SECONDS = 0.02
 
@@ -38,7 +38,9 @@ class Scheduler:
         self._topics = topics
         self._producer = producer
         self._deadline = deadline
-        self._ready: deque[Run] = deque()
+        self._ready: list[Run] = []
+        self._behind = False
+        """Some of the ready runs have had a turn already, and wait for no company."""
         self._wake = asyncio.Event()
 
     def submit(self, run: Run, work: Work, span: Span, size: int) -> None:
@@ -57,13 +59,14 @@ class Scheduler:
         async with asyncio.TaskGroup() as batches:
             while True:
                 await self._wake.wait()
-                await asyncio.sleep(_LINGER_SECONDS)
-                while self._ready:
-                    await slots.acquire()
-                    runs = [self._ready.popleft() for _ in range(min(size, len(self._ready)))]
-                    batches.create_task(self._take_turn(runs, slots))
-                    await asyncio.sleep(0)
+                if not self._behind:
+                    await asyncio.sleep(_LINGER_SECONDS)
                 self._wake.clear()
+                ready, self._ready, self._behind = self._ready, [], False
+                for at in range(0, len(ready), size):
+                    await slots.acquire()
+                    batches.create_task(self._take_turn(ready[at : at + size], slots))
+                    await asyncio.sleep(0)
 
     def _advance(self, run: Run) -> bool:
         """Works through a run's queue up to its next audit, and says whether there is one."""
@@ -85,7 +88,8 @@ class Scheduler:
             runs = [run for run in runs if self._advance(run)]
         slots.release()
         if runs:
-            self._ready.extend(runs)
+            self._ready += runs
+            self._behind = True
             self._wake.set()
 
     async def _audit(self, runs: list[Run]) -> None:
