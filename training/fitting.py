@@ -8,6 +8,7 @@ from scipy import sparse
 
 from forewarn.serving.fast import features, findings
 from forewarn.serving.fast.model import UNIT, Model
+from forewarn.training.contrast import contrasts
 from forewarn.training.descent import dot, minimise
 from forewarn.training.examples import Examples
 from forewarn.training.labels import failed
@@ -30,9 +31,12 @@ class Recipe(NamedTuple):
     words: float
     sizes: float
     structure: float
+    contrast: float = 0
+    """The share of the words' freedom that goes to each by its contrast, and not evenly."""
 
 
 WORDS = Recipe(words=0.5, sizes=0.05, structure=0.2)
+TELLING_WORDS = WORDS._replace(contrast=0.5)
 STRUCTURE = Recipe(words=0.05, sizes=0.02, structure=0.5)
 
 
@@ -45,6 +49,9 @@ def fit_model(examples: Examples, recipe: Recipe, run_weights: Floats | None = N
         for name in examples.signals
     ]
     scales = np.concatenate([np.full(features.SLOTS, recipe.words), signal_scales])[used]
+    if recipe.contrast:
+        words = used < features.SLOTS
+        scales[words] *= 1 + recipe.contrast * (contrasts(examples, rows[:, used[words]]) - 1)
     rows = rows[:, used] @ sparse.diags_array(scales)
 
     def objective(point: Floats) -> tuple[float, Floats]:

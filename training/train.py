@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import Run
@@ -11,7 +12,7 @@ from forewarn.serving.audit import SCORE_DIGITS
 from forewarn.serving.bundle import Bundle, check_writable
 from forewarn.serving.fast.auditor import FastAuditor
 from forewarn.serving.fast.findings import LEARNT_CEILING
-from forewarn.serving.manifest import Calibration, Scope
+from forewarn.serving.manifest import Calibration, Sample, Scope
 from forewarn.training import calibration, fitting, notes, splits
 from forewarn.training.examples import Examples, to_examples
 from forewarn.training.labels import failed, has_outcome, sample_of, scope_of
@@ -24,6 +25,8 @@ KINDS = ("fast",)
 _FOLDS = 4
 _CLEAR_LEAD = 0.03
 """The lead in AUROC at which the recipe that leans on structure replaces the usual one."""
+_TOLERATED_MISRANKING = 1.1
+"""Telling words usually predict better, so they stay unless they misrank this many times more."""
 _EVEN_ODDS = LEARNT_CEILING / 2
 
 
@@ -32,6 +35,14 @@ class Training:
     bundle: Bundle
     notes: list[str]
     """Sentences for the user: the promise, what a stronger one needs, and what was left out."""
+
+
+class Fitted(NamedTuple):
+    auditor: FastAuditor
+    raised_allowances: dict[str, int]
+    threshold: float
+    calibration: Calibration
+    trained_on: Sample
 
 
 def train(
@@ -52,6 +63,29 @@ def train(
     labelled, unlabelled = _labelled(runs)
 
     split = splits.split(labelled, far, seed)
+    auditor, raised, threshold, promise, trained_on = fit_and_calibrate(labelled, split, far, seed)
+    sentences = [
+        *notes.on_promise(labelled, split, far),
+        *notes.on_threshold(threshold),
+        *notes.on_allowances(raised),
+        *notes.on_unlabelled(unlabelled),
+    ]
+    bundle = pack(
+        out,
+        auditor,
+        threshold,
+        promise,
+        trained_on=trained_on,
+        sources=sources,
+        paragraphs=sentences,
+    )
+    return Training(bundle, sentences)
+
+
+def fit_and_calibrate(
+    labelled: Sequence[Run], split: splits.Split, far: float, seed: int
+) -> Fitted:
+    """Calibrates on the groups that the split holds out, and fits on the others."""
     fit_runs = [run for run in labelled if run.group not in split.held_out]
     examples = to_examples(fit_runs)
     allowances = fitting.fit_allowances(examples, far)
@@ -63,23 +97,7 @@ def train(
     else:
         held_out = [run for run in labelled if run.group in split.held_out]
         threshold, promise = _calibrate(auditor, held_out, split.promise, split.scopes, far)
-    sentences = [
-        *notes.on_promise(labelled, split, far),
-        *notes.on_threshold(threshold),
-        *notes.on_allowances(allowances),
-        *notes.on_unlabelled(unlabelled),
-    ]
-    trained_on = sample_of(fit_runs)
-    bundle = pack(
-        out,
-        auditor,
-        threshold,
-        promise,
-        trained_on=trained_on,
-        sources=sources,
-        paragraphs=sentences,
-    )
-    return Training(bundle, sentences)
+    return Fitted(auditor, allowances, threshold, promise, sample_of(fit_runs))
 
 
 def _labelled(runs: Iterable[Run]) -> tuple[list[Run], int]:
@@ -118,6 +136,10 @@ def _choose_recipe(
     structure = out_of_fold(examples, folds, partial(_fit, fitting.STRUCTURE, allowances))
     if (auroc(structure) or 0) > (auroc(words) or 0) + _CLEAR_LEAD:
         return fitting.STRUCTURE, structure
+    if (examples.decisive >= 0).any():
+        telling = out_of_fold(examples, folds, partial(_fit, fitting.TELLING_WORDS, allowances))
+        if 1 - (auroc(telling) or 0) < _TOLERATED_MISRANKING * (1 - (auroc(words) or 0)):
+            return fitting.TELLING_WORDS, telling
     return fitting.WORDS, words
 
 
