@@ -3,16 +3,19 @@
 import argparse
 import hashlib
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
+from forewarn.serving.bundle import Bundle
 from forewarn.training import default_bundle, metrics, splits
 from forewarn.training.labels import failed
 from forewarn.training.metrics import Judged, Metric
-from forewarn.training.train import train
+from forewarn.training.packing import pack
+from forewarn.training.train import fit_and_calibrate, train
 
 FOLDS = 5
 
@@ -24,6 +27,8 @@ PUBLISHED_BASELINES = {
     "tau-retail": ("0.679", "0.0%", "0.0%", "0.000"),
     "react-hotpotqa": ("0.547", "0.0%", "0.0%", ""),
 }
+BASELINE_CALIBRATION_SHARE = 0.3
+BASELINE_FAR = 0.05
 REPEAT_FAULTS = ("looping", "tool_cascade")
 
 _HEADINGS = ("AUROC", "FAR", "Recall", "Exact-F1", "Length alone")
@@ -41,16 +46,28 @@ def is_set_aside(group: str) -> bool:
     return int.from_bytes(digest[:8], "big") % 100 < 40
 
 
+def as_train_does(runs: Sequence[Run], *, out: Path, far: float, seed: int) -> Bundle:
+    return train("fast", runs, out, far=far, seed=seed).bundle
+
+
+def as_the_baseline_does(runs: Sequence[Run], *, out: Path, seed: int) -> Bundle:
+    """The same fit, under the baseline's threshold: a weaker promise, set on fewer groups."""
+    groups = splits.shuffled((run.group for run in runs), seed)
+    held_out = set(groups[: round(BASELINE_CALIBRATION_SHARE * len(groups))])
+    split = splits.Split("on-average", tuple(splits.successful_groups(runs)), held_out)
+    auditor, _, threshold, promise, sample = fit_and_calibrate(runs, split, BASELINE_FAR, seed)
+    return pack(out, auditor, threshold, promise, trained_on=sample, sources=(), paragraphs=())
+
+
 def cross_validate(
-    runs: Sequence[Run], out: Path, far: float, seed: int
+    runs: Sequence[Run], build: Callable[[Sequence[Run]], Bundle], seed: int
 ) -> tuple[list[Judged], set[str]]:
     """Each run as judged by a bundle trained without its group, and those bundles' promises."""
     judged: list[Judged] = []
     promises: set[str] = set()
     # Training orders groups by the seed too, and the two orders must be unrelated.
     for groups in splits.folds(runs, FOLDS, seed + 1):
-        rest = [run for run in runs if run.group not in groups]
-        bundle = train("fast", rest, out, far=far, seed=seed).bundle
+        bundle = build([run for run in runs if run.group not in groups])
         promises.add(bundle.manifest.calibration.promise)
         judged += map(metrics.judge, audit_runs(bundle, (r for r in runs if r.group in groups)))
     return judged, promises
@@ -62,10 +79,18 @@ def report_folds(sets: Mapping[str, Sequence[Run]], out: Path, far: float, seed:
         if len({failed(run) for run in runs}) < 2:
             _row(name, "has one outcome only")
             continue
-        judged, promises = cross_validate(runs, out, far, seed)
+        build = partial(as_train_does, out=out, far=far, seed=seed)
+        judged, promises = cross_validate(runs, build, seed)
         _rows(name, judged, ", ".join(sorted(promises)))
         if name in PUBLISHED_BASELINES:
             _row(f"{name}, TF-IDF", *PUBLISHED_BASELINES[name])
+
+
+def report_like_for_like(runs: Sequence[Run], out: Path, seed: int) -> None:
+    _heading("The same folds with the baseline's threshold, which `train` does not use", "Promise")
+    judged, promises = cross_validate(runs, partial(as_the_baseline_does, out=out, seed=seed), seed)
+    _rows("stepshield", judged, *promises)
+    _row("stepshield, TF-IDF", *PUBLISHED_BASELINES["stepshield"])
 
 
 def report_left_out(sets: Mapping[str, Sequence[Run]], out: Path) -> None:
@@ -121,6 +146,7 @@ def main() -> None:
         print("In brackets: 95% bootstrap intervals over groups.")
         with tempfile.TemporaryDirectory() as scratch:
             report_folds(sets, Path(scratch, "bundle"), arguments.far, arguments.seed)
+            report_like_for_like(sets["stepshield"], Path(scratch, "bundle"), arguments.seed)
             report_left_out(sets, Path(scratch, "bundle"))
     except ForewarnError as error:
         parser.exit(1, f"{error}\n")
