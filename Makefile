@@ -1,12 +1,12 @@
 PYTHON ?= python3
-# The public run files, which `make bench`, `make quality` and `make bundle` read.
+# The public run files, which bench, replay-check, quality and bundle read.
 DATA ?= ../shared/data
 
 BIN := .venv/bin
 LINKS := $(addprefix forewarn/,schemas serving history streams training)
 READY := .venv/.installed
 
-.PHONY: install demo test lint format kafka bench quality bundle schemas lock
+.PHONY: install demo test lint format kafka bench replay-check quality bundle schemas lock
 
 install: $(READY)
 
@@ -40,6 +40,9 @@ kafka: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
+
+replay-check: $(READY)
+	$(BIN)/python -m benchmarks.replay $(DATA)/*.jsonl
 
 quality: $(READY)
 	$(BIN)/python -m benchmarks.quality $(DATA)

@@ -1,0 +1,70 @@
+"""`make replay-check`: replays run files many times over, and holds history against `audit`."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import click
+
+_STORED = """
+SELECT run_id, arrayMap(v -> v.2, arraySort(groupArray((step, score)))) AS scores
+FROM verdicts WHERE run_id LIKE '%{mark}' GROUP BY run_id
+"""
+_STEPS = "SELECT run_id, count() AS n FROM steps WHERE run_id LIKE '%{mark}' GROUP BY run_id"
+_ALARMS = "SELECT * EXCEPT time FROM alarms WHERE run_id LIKE '%{mark}'"
+
+
+def _forewarn(*arguments: str) -> list[dict[str, Any]]:
+    command = [sys.executable, "-m", "forewarn", *arguments, "--json"]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=3600).stdout
+    return [json.loads(line) for line in printed.splitlines()]
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--copies", default=10, help="Each under fresh run ids.")
+@click.option("--kafka", metavar="HOST:PORT", help="In place of the embedded broker.")
+def main(files: tuple[Path, ...], copies: int, kafka: str | None) -> None:
+    mark = uuid.uuid4().hex[:8]
+    runs = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    with tempfile.TemporaryDirectory() as folder:
+        path, data = Path(folder, "runs.jsonl"), ("--data", f"{folder}/data")
+        with path.open("w", encoding="utf-8") as out:
+            for copy in range(copies):
+                for run in runs:
+                    print(json.dumps(run | {"run_id": f"{run['run_id']}-{copy}-{mark}"}), file=out)
+        began = time.monotonic()
+        _forewarn("replay", str(path), *data, *(("--kafka", kafka) if kafka else ()))
+        seconds = time.monotonic() - began
+        audits = _forewarn("audit", str(path))
+        verdicts, steps, alarms = (
+            {row["run_id"]: row for row in _forewarn("query", sql.format(mark=mark), *data)}
+            for sql in (_STORED, _STEPS, _ALARMS)
+        )
+
+    def differs(audit: dict[str, Any]) -> bool:
+        run_id, alarm = audit["run_id"], audit["alarm"]
+        expected = alarm and {k: v for k, v in alarm.items() if k not in ("time", "version")}
+        return bool(
+            verdicts.get(run_id, {}).get("scores", []) != audit["scores"]
+            or steps.get(run_id, {}).get("n", 0) != len(audit["scores"])
+            or alarms.get(run_id) != expected
+        )
+
+    wrong = sum(map(differs, audits))
+    click.echo(
+        f"{len(audits):,} runs of {sum(len(a['scores']) for a in audits):,} steps in {seconds:.0f} s."
+        f" History has {sum(row['n'] for row in steps.values()):,} steps,"
+        f" {sum(len(row['scores']) for row in verdicts.values()):,} verdicts and {len(alarms):,}"
+        f" alarms. {wrong:,} runs differ from `audit`."
+    )
+    sys.exit(bool(wrong))
+
+
+if __name__ == "__main__":
+    main()
