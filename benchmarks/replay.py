@@ -56,9 +56,9 @@ def main(files: tuple[Path, ...], copies: int, kafka: str | None) -> None:
             or alarms.get(run_id) != expected
         )
 
-    wrong = sum(map(differs, audits))
+    wrong, sent = sum(map(differs, audits)), sum(len(audit["scores"]) for audit in audits)
     click.echo(
-        f"{len(audits):,} runs of {sum(len(a['scores']) for a in audits):,} steps in {seconds:.0f} s."
+        f"{len(audits):,} runs of {sent:,} steps in {seconds:.0f} s."
         f" History has {sum(row['n'] for row in steps.values()):,} steps,"
         f" {sum(len(row['scores']) for row in verdicts.values()):,} verdicts and {len(alarms):,}"
         f" alarms. {wrong:,} runs differ from `audit`."
