@@ -71,7 +71,9 @@ class System:
     async def settle(self, seconds: float) -> None:
         """Waits until no role has a fault, or the time is up."""
         deadline = time.monotonic() + seconds
-        while self.faults() and time.monotonic() < deadline:
+        # A gateway's fault is the workers', which may be yet to start elsewhere.
+        excused = set() if WORKER in self._roles else {GATEWAY}
+        while self.faults().keys() - excused and time.monotonic() < deadline:
             await self.supervise(asyncio.sleep(0.05))
 
     @contextlib.asynccontextmanager

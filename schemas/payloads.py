@@ -14,6 +14,7 @@ _ONE: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _ARRAY = msgspec.json.Decoder(list[Event])
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
+_WHOLE_NUMBERS = ("attempt", "version", "step", "steps", "from_step")
 _CAUSE_CHARACTERS = 300
 # Writing an event again grows it by less than this factor, the worst case being `1e15`.
 _MOST_GROWTH = 8
@@ -81,10 +82,16 @@ def parse_json(text: bytes) -> Any:
 
 
 def to_event(fields: Any) -> Event:
-    """Checks a parsed event. A null field counts as absent, and a lone surrogate as U+FFFD."""
+    """Checks a parsed event.
+
+    A null field counts as absent, a lone surrogate as U+FFFD, and a step 3.0 as step 3.
+    """
     if not isinstance(fields, dict):
         raise Malformed("an event must be a JSON object")
     present = {name: value for name, value in fields.items() if value is not None}
+    for name in _WHOLE_NUMBERS:
+        if isinstance(number := present.get(name), float) and number.is_integer():
+            present[name] = int(number)
     try:
         event = _ONE.decode(_SURROGATE.sub("\ufffd", json.dumps(present, ensure_ascii=False)))
     except RecursionError:

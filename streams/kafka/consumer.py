@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 BATCH_RECORDS = 20_000
 BATCH_BYTES = 16 * 2**20
 _CHUNK_RECORDS = 200
+_OUTSIDE = "it is waiting for its partitions"
 
 
 class Interrupted(Exception):
@@ -31,7 +32,7 @@ class BatchConsumer(ABC):
         self.broker = broker
         self.producer = Producer(broker)
         self.stopping = threading.Event()
-        self.fault: str | None = "it has not joined its group yet"
+        self.fault: str | None = _OUTSIDE
         """Why the role is not working, if it is not."""
         self._role = role
         self._topics = list(topics)
@@ -44,7 +45,7 @@ class BatchConsumer(ABC):
     def run(self) -> None:
         consumer = self.broker.consumer(self._role)
         try:
-            consumer.subscribe(self._topics, on_assign=self._joined)
+            consumer.subscribe(self._topics, on_assign=self._joined, on_revoke=self._left)
             while not self.stopping.is_set():
                 if records := self._read(consumer):
                     self.handle(records)
@@ -63,6 +64,9 @@ class BatchConsumer(ABC):
 
     def _joined(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self.fault = None
+
+    def _left(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        self.fault = _OUTSIDE
 
     def _read(self, consumer: Consumer) -> list[Record]:
         records: list[Record] = []

@@ -50,6 +50,7 @@ def test_only_type_and_run_id_are_required(kind):
         ({"type": "step", "run_id": "r"}, "`step`"),
         (step(-1), "$.step"),
         (step(True), "$.step"),
+        (step(1.5), "$.step"),
         (step(limits.STEPS_PER_RUN), "99999"),
         (step(run_id=""), "$.run_id"),
         (step(fleet="a/b"), "$.fleet"),
@@ -105,6 +106,7 @@ def test_odd_but_ordinary_values_are_kept():
     assert read_one(arguments={"\udc00": float("nan")}).arguments == {"\ufffd": None}
     assert read_one(result=nested(limits.NESTING)).result == nested(limits.NESTING)
     assert read_one(result=10**30).result == 10**30
+    assert read_one(number=3.0, attempt=1.0) == Step(run_id="r", step=3, attempt=1)
     assert read_one(fleet=None, role=None) == Step(run_id="r", step=0)
 
 
