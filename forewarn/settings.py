@@ -52,7 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def open_history(self, *, create: bool = True) -> History:
         if self.clickhouse:
-            return History.on_server(self.clickhouse)
+            return History.on_server(self.clickhouse, create=create)
         return History.in_folder(Path(self.data or DEFAULT_DATA).expanduser(), create=create)
 
 

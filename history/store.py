@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -48,10 +49,12 @@ class QueryError(ForewarnError):
 
 
 class History:
-    """An open, migrated history. Calls block, and any thread may make them."""
+    """An open history. Calls block, and any thread may make them."""
 
     def __init__(self, name: str, database: str, connect: _Connect) -> None:
         self.name = name
+        self.identity: str | None = None
+        """Tells one folder from another, also after a move. None for a server."""
         self._database = database
         self._connect = connect
         self._idle: dict[bool, queue.SimpleQueue[Client]] = {
@@ -61,8 +64,11 @@ class History:
         self._resources = contextlib.ExitStack()
 
     @classmethod
-    def on_server(cls, url: str) -> Self:
-        """`url` is http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE]."""
+    def on_server(cls, url: str, *, create: bool = True) -> Self:
+        """`url` is http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE].
+
+        Without `create`, nothing is written to the server, not even a migration.
+        """
         try:
             parts = urlsplit(url)
             port = parts.port or (8443 if parts.scheme == "https" else 8123)
@@ -88,7 +94,7 @@ class History:
                 autogenerate_session_id=False,
             )
 
-        return cls(f"{parts.scheme}://{parts.hostname}:{port}", database, connect)._opened()
+        return cls(f"{parts.scheme}://{parts.hostname}:{port}", database, connect)._opened(create)
 
     @classmethod
     def in_folder(cls, folder: Path, *, create: bool = True) -> Self:
@@ -111,6 +117,9 @@ class History:
             engine.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
             history._resources.enter_context(lock)
+            if not (identity := engine / "forewarn-id").exists():
+                identity.write_text(uuid.uuid4().hex[:12], encoding="ascii")
+            history.identity = identity.read_text(encoding="ascii")
         except filelock.Timeout:
             raise ForewarnError(
                 f"the data folder {folder} is in use by another process: "
@@ -118,7 +127,7 @@ class History:
             ) from None
         except OSError as error:
             raise ForewarnError(f"cannot use the data folder {folder}: {error.strerror}") from None
-        return history._opened()
+        return history._opened(migrating=True)
 
     def __enter__(self) -> Self:
         return self
@@ -143,14 +152,17 @@ class History:
     def _new_client(self, database: str | None, settings: dict[str, Any]) -> Client:
         return self._resources.enter_context(self._connect(database, settings))
 
-    def _opened(self) -> Self:
+    def _opened(self, migrating: bool) -> Self:
         try:
             with self._translated_errors():
                 client = self._new_client(None, {})
                 if not client.command(f"EXISTS DATABASE `{self._database}`"):
+                    if not migrating:
+                        raise ForewarnError(f"{self.name} has no database `{self._database}`")
                     client.command(f"CREATE DATABASE IF NOT EXISTS `{self._database}`")
-            with self.client(readonly=False) as client:
-                migrate(client)
+            if migrating:
+                with self.client(readonly=False) as client:
+                    migrate(client)
         except BaseException as error:
             self._resources.close()
             if isinstance(error, QueryError):

@@ -1,5 +1,6 @@
 """The bytes of a request or a Kafka record: one event, an array of them, or one a line."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from forewarn.schemas.events import Event, Step
 
 _ONE: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _ARRAY = msgspec.json.Decoder(list[Event])
+_PARTS = msgspec.json.Decoder(list[msgspec.Raw])
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
 _WHOLE_NUMBERS = ("attempt", "version", "step", "steps", "from_step")
@@ -119,14 +121,16 @@ def _read_one_by_one(payload: bytes) -> tuple[list[Event], list[Refusal]]:
 
 
 def _split(payload: bytes) -> list[Any]:
-    """The payload's JSON values, with a Malformed in the place of a line that is none."""
+    """The payload's JSON values, with a Malformed in the place of one that is broken."""
     if not payload.strip():
         raise Malformed("empty: expected an event, an array of events, or one event a line")
     try:
         whole = parse_json(payload)
     except Malformed:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            return [_parse_part(bytes(part)) for part in _within_count(_PARTS.decode(payload))]
         lines = _within_count([line for line in payload.split(b"\n") if line.strip()])
-        values = [_parse_line(line) for line in lines]
+        values = [_parse_part(line) for line in lines]
         # With no event on any line this is one broken document, and its fault is the cause.
         if not any(isinstance(value, dict) and "type" in value for value in values):
             raise
@@ -134,9 +138,9 @@ def _split(payload: bytes) -> list[Any]:
     return _within_count(whole) if isinstance(whole, list) else [whole]
 
 
-def _parse_line(line: bytes) -> Any:
+def _parse_part(part: bytes) -> Any:
     try:
-        return parse_json(line)
+        return parse_json(part)
     except Malformed as cause:
         return cause
 

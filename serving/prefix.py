@@ -70,6 +70,8 @@ class Prefix:
                 self.damaged = True
         if verdict is not None:
             self.note(step, verdict.score)
+            if verdict.bundle != self.bundle.id:
+                self.calibrated = False  # no promise covers a run that two bundles share
             if verdict.status == "alarm" and self.open_alarm is None:
                 self.open_alarm = alarm_id(step, self.bundle.manifest.kind)
 

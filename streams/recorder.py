@@ -35,6 +35,9 @@ class Recorder(BatchConsumer):
         self._history = history
         recorded = [topics.steps, topics.outcomes, *self._decoders]
         super().__init__(broker, RECORDER, recorded, linger=0.2)
+        if history.identity:
+            # In one group, recorders with different folders would each get a part of the records.
+            self.group = f"{RECORDER}-{history.identity}"
 
     def handle(self, records: list[Record]) -> None:
         batch = Batch()

@@ -62,6 +62,6 @@ class Live:
             )
         if s.already_in_history:
             self.say(
-                f"  History already had {counted(s.already_in_history, 'run')} under the same id, "
-                "and the earlier verdicts stand."
+                f"  History already had {counted(s.already_in_history, 'run')} under the same id. "
+                "They were not sent again, and their verdicts stand."
             )

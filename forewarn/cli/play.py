@@ -94,9 +94,6 @@ def _through_pipeline(
     ):
         raise ForewarnError(f"--{extra[0]} cannot go with a URL: the running gateway has its own")
     kept = settings.data or settings.clickhouse
-    if settings.kafka and not settings.url and not kept:
-        # This recorder would acknowledge the cluster's records, and then throw them away.
-        raise ForewarnError("--kafka needs a history that lasts: pass --data or --clickhouse")
 
     async def remote(url: str) -> None:
         async with connected(url) as client:

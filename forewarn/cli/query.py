@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ def query(sql: str, config: Path | None, as_json: bool, **flags: Any) -> None:
     if len(given := [f"--{name}" for name, value in flags.items() if value]) > 1:
         raise ForewarnError(f"{' and '.join(given)} name different histories: pass one")
     settings = load_settings(config, flags)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for chDB's answer
     if settings.url:
         rows = asyncio.run(_ask(settings.url, sql))
     else:

@@ -43,10 +43,10 @@ async def play(client: Client, seed: int, display: Display) -> Summary:
     earlier = await client.query(f"SELECT count() AS runs FROM runs WHERE fleet = '{FLEET}'")
     runs = simulate(seed, msgspec.json.decode(earlier)["runs"] + 1)
     follower = Follower(client, display)
+    await follower.expect(runs)
     random = Random(seed)
     ticks: dict[int, list[Event]] = {}
     for position, run in enumerate(runs):
-        follower.expect(run)
         tick = position * _TICKS_TO_START_ALL // len(runs)
         for event in run.events():
             ticks.setdefault(tick, []).append(event)

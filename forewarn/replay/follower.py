@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from forewarn.client import Client
-from forewarn.replay.tally import RunKey, Tally, read_alarms, read_tallies
+from forewarn.replay.tally import RunKey, Tally, key_of, read_alarms, read_tallies
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.records import Alarm
 from forewarn.schemas.runs import Run
@@ -54,13 +53,23 @@ class Follower:
         self._shown: dict[RunKey, set[str]] = {}
         self._steps = 0
         self._summary = Summary()
-        self._began = datetime.now(UTC)
 
-    def expect(self, run: Run) -> None:
-        labelled = run.outcome is not None and run.outcome.success is not None
-        key = (run.start.fleet, run.start.run_id, run.start.attempt)
-        self._waiting[key] = _Expected(len(run.steps), labelled)
-        self._steps += len(run.steps)
+    async def expect(self, runs: Sequence[Run]) -> list[Run]:
+        """Returns those that must be sent.
+
+        One that history has whole must not be: another bundle could raise an alarm that the
+        verdicts which stand contradict.
+        """
+        tallies, new = await read_tallies(self._client, map(key_of, runs)), []
+        for run in runs:
+            labelled = run.outcome is not None and run.outcome.success is not None
+            expected = self._waiting[key_of(run)] = _Expected(len(run.steps), labelled)
+            self._steps += len(run.steps)
+            if (tally := tallies.get(key_of(run))) and _is_whole(tally, expected):
+                self._summary.already_in_history += 1
+            else:
+                new.append(run)
+        return new
 
     async def follow(self, sending: Awaitable[None]) -> Summary:
         """`sending` calls `expect` for each run, before it sends any of it."""
@@ -118,7 +127,6 @@ class Follower:
         summary.failed_with_alarm += tally.success is False and alarmed
         summary.succeeded += tally.success is True
         summary.succeeded_with_alarm += tally.success is True and alarmed
-        summary.already_in_history += (tally.first_audit or self._began) < self._began
 
 
 def _is_whole(tally: Tally, expected: _Expected) -> bool:

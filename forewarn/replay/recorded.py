@@ -1,33 +1,32 @@
 """Sends recorded runs as fast as the gateway takes them."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from forewarn.client import Client
 from forewarn.replay.follower import Display, Follower, Summary
-from forewarn.replay.tally import RunKey
-from forewarn.schemas.events import Event
+from forewarn.replay.tally import RunKey, key_of
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.runs import Run
 
 REQUEST_BYTES = 256 * 2**10
+_RUNS_AT_ONCE = 500
 
 
 async def replay(
     client: Client, runs: Iterable[Run], display: Display, on_bad_run: Callable[[str], None]
 ) -> Summary:
     follower = Follower(client, display)
-
-    def events() -> Iterator[Event]:
-        for run in _each_once(runs, on_bad_run):
-            follower.expect(run)
-            yield from run.events()
+    remaining = _each_once(runs, on_bad_run)
 
     async def send() -> None:
-        for payload in pack_events(events(), REQUEST_BYTES):
-            await client.send(payload)
+        while wave := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
+            events = (event for run in await follower.expect(wave) for event in run.events())
+            for payload in pack_events(events, REQUEST_BYTES):
+                await client.send(payload)
 
     return await follower.follow(send())
 
@@ -36,7 +35,7 @@ def _each_once(runs: Iterable[Run], on_bad_run: Callable[[str], None]) -> Iterat
     """A second run under one id would be taken for a copy of the first, and dropped in silence."""
     seen: dict[RunKey, bytes] = {}
     for run in runs:
-        key = (run.start.fleet, run.start.run_id, run.start.attempt)
+        key = key_of(run)
         digest = hashlib.blake2b(msgspec.json.encode(run), digest_size=8).digest()
         if key not in seen:
             seen[key] = digest

@@ -1,7 +1,6 @@
 """What history holds of given runs, read through the public views."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 
 import msgspec
 from clickhouse_connect.driver.binding import format_query_value
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from forewarn.client import Client
 from forewarn.schemas.records import Alarm
+from forewarn.schemas.runs import Run
 
 RunKey = tuple[str, str, int]
 
@@ -19,18 +19,17 @@ WITH {keys} AS wanted
 SELECT fleet, run_id, attempt, max(stored) AS steps, max(ended) AS has_ended,
     any(outcome) AS success, max(labelled) AS has_outcome,
     countIf(verdict != '') AS verdicts, countIf(verdict = 'unaudited') AS unaudited,
-    countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions,
-    min(audited_at) AS first_audit
+    countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions
 FROM (
     SELECT fleet, run_id, attempt, steps AS stored, status IS NOT NULL AS ended,
         success AS outcome, success IS NOT NULL AS labelled, alarms AS raised, '' AS verdict,
-        0 AS answer, NULL AS audited_at
+        0 AS answer
     FROM runs WHERE (fleet, run_id, attempt) IN wanted
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, status, 0, time
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, status, 0
     FROM verdicts WHERE (fleet, run_id, attempt) IN wanted AND phase = 'done'
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, '', 1, NULL
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, '', 1
     FROM interventions WHERE (fleet, run_id, attempt) IN wanted
 )
 GROUP BY fleet, run_id, attempt
@@ -51,7 +50,10 @@ class Tally(Struct, frozen=True):
     alarming: int
     alarms: int
     interventions: int
-    first_audit: datetime | None
+
+
+def key_of(run: Run) -> RunKey:
+    return run.start.fleet, run.start.run_id, run.start.attempt
 
 
 async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, Tally]:

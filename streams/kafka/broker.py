@@ -19,6 +19,8 @@ from forewarn.streams.roles import CONTROLLER, RECORDER, WORKER
 
 CONNECT_SECONDS = 8
 REQUEST_SECONDS = 10
+SESSION_SECONDS = 10
+"""How long a dead role's partitions wait for another."""
 OUTAGE_SECONDS = 300
 """A role that cannot reach the broker for this long exits. It has acknowledged nothing."""
 
@@ -47,11 +49,6 @@ class Broker:
         """The embedded broker sits out the whole wait, even when a record arrives during it."""
         return 15 if self.window else 100
 
-    @property
-    def session_seconds(self) -> int:
-        """How long a dead role's partitions wait. On the embedded broker no other can take them."""
-        return 60 if self.window else 10
-
     def group(self, role: str) -> str:
         return f"{self.prefix}.{role}"
 
@@ -71,7 +68,7 @@ class Broker:
             "isolation.level": "read_uncommitted",  # as Faust reads
             "fetch.wait.max.ms": self.fetch_wait_ms,
             "fetch.queue.backoff.ms": 20,
-            "session.timeout.ms": self.session_seconds * 1000,
+            "session.timeout.ms": SESSION_SECONDS * 1000,
             "heartbeat.interval.ms": 1000,
         }
         return confluent_kafka.Consumer(self.client_config() | settings | config)

@@ -34,6 +34,7 @@ class BatchConsumer(ABC):
         self.stopping = threading.Event()
         self.fault: str | None = _OUTSIDE
         """Why the role is not working, if it is not."""
+        self.group = role
         self._role = role
         self._topics = list(topics)
         self._linger = linger
@@ -43,7 +44,7 @@ class BatchConsumer(ABC):
         """Must be safe to repeat. What it gives to `producer` is delivered before the commit."""
 
     def run(self) -> None:
-        consumer = self.broker.consumer(self._role)
+        consumer = self.broker.consumer(self.group)
         try:
             consumer.subscribe(self._topics, on_assign=self._joined, on_revoke=self._left)
             while not self.stopping.is_set():

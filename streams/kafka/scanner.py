@@ -27,7 +27,8 @@ class Scanner:
 
     def __init__(self, broker: Broker, role: str) -> None:
         self._broker = broker
-        settings = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+        settings: dict[str, object] = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+        settings["queued.max.messages.kbytes"] = 16 * 2**10
         self._consumer = broker.consumer(role, **settings)
         self._thread = ThreadPoolExecutor(1, "scanner")
         self._next: tuple[str, int, int] | None = None

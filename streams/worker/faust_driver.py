@@ -6,18 +6,20 @@ of the group, so the broker refuses the commit of a worker that has lost its par
 """
 
 import asyncio
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import ServiceT
 
-from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.broker import SESSION_SECONDS, Broker
 
 BUFFERED_RECORDS = 1024
 
@@ -28,6 +30,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
         # Faust fixes this at 1,500 ms, which a step would often have to wait.
         consumer._fetch_max_wait_ms = cast(App, self.app).broker.fetch_wait_ms
         return consumer
+
+    async def on_thread_stop(self) -> None:
+        # With the broker away, leaving the group fails, and Faust would print a traceback.
+        with contextlib.suppress(KafkaError, asyncio.CancelledError):
+            await super().on_thread_stop()
 
     async def commit_positions(self, offsets: Mapping[TopicPartition, OffsetAndMetadata]) -> None:
         await self.call_thread(self._ensure_consumer().commit, offsets)
@@ -115,7 +122,7 @@ def tuned_settings(broker: Broker) -> dict[str, Any]:
         "stream_buffer_maxsize": BUFFERED_RECORDS,
         "stream_recovery_delay": 0,
         "broker_max_poll_records": 2000,
-        "broker_session_timeout": broker.session_seconds,
+        "broker_session_timeout": SESSION_SECONDS,
         "broker_heartbeat_interval": 1,
         "consumer_auto_offset_reset": "earliest",
     }

@@ -22,6 +22,7 @@ class Order(Struct, frozen=True, gc=False):
 
     next: int | None = None
     """The step that is due, or None while `start` is."""
+    first: int = 0
     held: Mapping[int, Step] = _NOTHING_HELD
     done: int = 0
     """A bit for each step that has come, so that its copies are known."""
@@ -34,8 +35,8 @@ class Order(Struct, frozen=True, gc=False):
 
     @property
     def waiting(self) -> bool:
-        """Whether something is missing. An `end` with no count may have overtaken steps."""
-        return not self.closed and (bool(self.held) or self.end is not None)
+        """Whether `give_up` has work to do. An `end` with no count may have overtaken steps."""
+        return bool(self.held) or (self.end is not None and self.end.steps is None)
 
 
 class Begin(Struct, frozen=True, gc=False):
@@ -91,7 +92,9 @@ def give_up(order: Order) -> Folded:
         effects.append(Audit(order.held[number], incomplete))
         due = number + 1
     order = replace(order, next=due, held=_NOTHING_HELD, incomplete=incomplete)
-    return _close(order, effects) if order.end is not None else (order, effects)
+    if order.end is not None and order.end.steps is None:
+        return _close(order, effects)
+    return _release(order, effects)
 
 
 def expire(order: Order) -> Folded:
@@ -110,7 +113,7 @@ def _start(order: Order, start: Start) -> Folded:
     effects: list[Effect] = [Begin(start)]
     effects += [Audit(order.held[number], True) for number in sorted(order.held) if number < first]
     held = {number: step for number, step in order.held.items() if number >= first}
-    order = replace(order, started=True, next=first, held=held, incomplete=first > 0)
+    order = replace(order, started=True, first=first, next=first, held=held, incomplete=first > 0)
     return _release(order, effects)
 
 
@@ -126,7 +129,7 @@ def _step(order: Order, step: Step) -> Folded:
         return _release(order, [Audit(step, order.incomplete)])
     if order.next is not None and step.step < order.next:
         # It was given up, as a slow parallel call may be. It joins the prefix where it arrives.
-        return replace(order, done=done), [Audit(step, True)]
+        return _release(replace(order, done=done), [Audit(step, True)])
     order = replace(order, done=done, held={**order.held, step.step: step})
     return give_up(order) if len(order.held) > HELD_STEPS_PER_RUN else (order, [])
 
@@ -157,7 +160,9 @@ def _release(order: Order, effects: list[Effect]) -> Folded:
         order = replace(order, next=due, held=held)
     end = order.end
     if end is not None and end.steps is not None and due >= end.steps and not order.held:
-        return _close(order, effects)
+        counted = (1 << end.steps) - 1
+        if not (counted & ~order.done) >> order.first:
+            return _close(order, effects)
     return order, effects
 
 

@@ -1,5 +1,6 @@
 """The runs of one partition of `steps`, as a function of its records. No socket is in here."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -36,12 +37,21 @@ class Partition:
         self.open_runs = 0
         self.progress = Progress(start, start)
         self._home = home
+        self._bytes = 0
+        self._holding: OrderedDict[Run, int] = OrderedDict()
+        """The runs that hold steps, each with `_bytes` when its gap opened. Oldest first."""
         self._patience = patience
 
     def take(self, record: Record, now: float) -> Taken:
         """Folds the next record. `now` sets when timers fall due, and decides nothing else."""
         self.position = record.offset + 1
+        self._bytes += len(record.value)
         taken = Taken([], [], [])
+        while self._holding:
+            run, since = next(iter(self._holding.items()))
+            if self._bytes - since <= self._patience.gap_bytes:
+                break
+            self._move(run, ordering.give_up(run.order), now, taken)
         if record.key == TIMER_KEY:
             try:
                 timers = TIMERS.decode(record.value)
@@ -129,6 +139,10 @@ class Partition:
         run.order = after
         for effect in effects:
             taken.work.append((run, effect))
+        if before.held and (not after.held or before.next != after.next):
+            del self._holding[run]
+        if after.held:
+            self._holding.setdefault(run, self._bytes)
         if after.closed:
             self.open_runs -= not before.closed
             run.due = now + self._patience.closed_seconds

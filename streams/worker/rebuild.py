@@ -1,6 +1,5 @@
 """Restores a partition's runs from the log, as they were at its committed offset."""
 
-import asyncio
 import functools
 import time
 
@@ -19,7 +18,6 @@ from forewarn.streams.worker.run import Run, Work
 from forewarn.streams.worker.timers import Patience, RunKey
 
 _VERDICT = msgspec.json.Decoder(Verdict)
-_STEPS_BETWEEN_YIELDS = 200
 
 
 async def rebuild(
@@ -39,23 +37,24 @@ async def rebuild(
         committed = steps.start
     bookmark = read_bookmark(metadata)
     start = Marks(max(bookmark.steps, steps.start), max(bookmark.verdicts, verdicts.start))
+    home = functools.partial(broker.home, topics.steps)
 
-    partition = Partition(number, functools.partial(broker.home, topics.steps), patience, start)
-    history: dict[Run, list[Work]] = {}
-    async for record in scanner.read(topics.steps, number, start.steps, committed):
-        for run, work in partition.take(record, time.monotonic()).work:
-            if isinstance(work, Begin | Retag) and work.start is not None:
-                run.tags = work.start.tag_map  # all that a closed run keeps
-            if run.order.closed:
-                history.pop(run, None)
-            elif partition.runs.get(run.key) is run:
-                history.setdefault(run, []).append(work)
-    partition.position = committed
+    async def fold(wanted: set[RunKey], known: dict[str, Verdict]) -> Partition:
+        partition = Partition(number, home, patience, start)
+        async for record in scanner.read(topics.steps, number, start.steps, committed):
+            for run, work in partition.take(record, time.monotonic()).work:
+                if run.key in wanted:
+                    _recall(run, work, known, bundle)
+                elif isinstance(work, Begin | Retag) and work.start is not None:
+                    run.tags = work.start.tag_map  # all that a closed run keeps
+        partition.position = committed
+        return partition
 
-    wanted = {run.key for run in history}
+    # The log is read twice, first to learn which runs are open, so that no step need be kept.
+    partition = await fold(set(), {})
     known: dict[str, Verdict] = {}
     firsts: dict[RunKey, int] = {}
-    if wanted:
+    if wanted := {key for key, run in partition.runs.items() if not run.order.closed}:
         async for record in scanner.read(topics.verdicts, number, start.verdicts, verdicts.stop):
             try:
                 verdict = _VERDICT.decode(record.value)
@@ -64,8 +63,8 @@ async def rebuild(
             if (key := (verdict.fleet, verdict.run_id, verdict.attempt)) in wanted:
                 known.setdefault(verdict.id, verdict)
                 firsts.setdefault(key, record.offset)
+        partition = await fold(wanted, known)
 
-    await _recall(history, known, bundle)
     earliest = verdicts.stop
     for run in reversed(partition.runs.values()):
         earliest = min(earliest, firsts.get(run.key, earliest))
@@ -75,16 +74,8 @@ async def rebuild(
     return partition
 
 
-async def _recall(
-    history: dict[Run, list[Work]], known: dict[str, Verdict], bundle: Bundle
-) -> None:
-    count = 0
-    for run, works in history.items():
-        for work in works:
-            if isinstance(work, Audit):
-                run.check(work, bundle).prefix.recall(work.step, known.get(verdict_id(work.step)))
-            else:
-                run.apply(work, bundle)
-            if (count := count + 1) % _STEPS_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
-        works.clear()
+def _recall(run: Run, work: Work, known: dict[str, Verdict], bundle: Bundle) -> None:
+    if isinstance(work, Audit):
+        run.check(work, bundle).prefix.recall(work.step, known.get(verdict_id(work.step)))
+    else:
+        run.apply(work, bundle)

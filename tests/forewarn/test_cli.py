@@ -62,7 +62,6 @@ def test_users_text_cannot_drive_the_terminal(tmp_path):
         ("replay missing.jsonl", "cannot read missing.jsonl"),
         ("replay runs.jsonl --url http://127.0.0.1:{closed}", "is `forewarn up` running?"),
         ("replay runs.jsonl --url http://127.0.0.1:{closed} --auditor b", "cannot go with a URL"),
-        ("replay runs.jsonl --kafka 127.0.0.1:{closed}", "needs a history that lasts"),
         ("query SELECT --url nowhere", "must look like http://HOST:PORT"),
         ("query SELECT", "there is no history in forewarn-data"),
         ("train judge runs.jsonl --out b", "judge"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import signal
 import time
@@ -10,6 +11,7 @@ import msgspec
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from forewarn.streams.kafka.broker import SESSION_SECONDS
 from infra.kafka.local import apache_kafka, free_port
 from tests.support.clickhouse_front import clickhouse_front
 from tests.support.processes import (
@@ -20,7 +22,7 @@ from tests.support.processes import (
     json_lines,
     one_line_error,
 )
-from tests.support.runs import event, make_runs, timeless, undisturbed
+from tests.support.runs import event, make_runs, timeless, undisturbed, write_runs
 from tests.support.topics import produce, producer, read_topic
 
 
@@ -88,6 +90,8 @@ def test_roles_apart_report_what_is_missing_and_lose_nothing(kafka, tmp_path):
             for process in (worker, recorder, gateway):
                 process.ready()
             eventually(gateway.is_healthy)
+            typo = f"{shared['clickhouse']}/typo"
+            assert "no database `typo`" in one_line_error("query", "SELECT 1", "--clickhouse", typo)
         worker.stop()
         gateway.send(msgspec.to_builtins([e for run in runs for e in run.events()]))
         eventually(lambda: not recorder.is_healthy())
@@ -133,6 +137,33 @@ def test_a_transactional_producer_leaves_no_step_and_no_lag_behind(kafka, tmp_pa
         assert [v["incomplete"] for v in up.wait_for("verdicts", "default", 3)] == [False] * 3
         time.sleep(1)  # for the gateway's next look
         eventually(lambda: up.metric("forewarn_worker_lag_records") == 0)
+
+
+def test_a_replay_with_its_own_history_takes_nothing_from_a_running_one(kafka, tmp_path):
+    runs = make_runs("beside")
+    with Up(tmp_path, kafka=kafka, topic_prefix=fresh_prefix()) as up:
+        up.ready()
+        file = write_runs(tmp_path / "runs.jsonl", runs)
+        variables = os.environ | {"FOREWARN_TOPIC_PREFIX": up.prefix}
+        summary = json.loads(
+            forewarn("replay", file, "--kafka", kafka, "--json", env=variables).stdout
+        )
+        verdicts, _ = undisturbed(runs)
+        assert summary["verdicts"] == len(verdicts)
+        assert timeless(up.wait_for("verdicts", "beside", len(verdicts))) == verdicts
+
+
+def test_a_process_that_was_suspended_still_drains_the_embedded_broker(tmp_path):
+    with Up(tmp_path) as up:
+        up.ready().send({"type": "start", "run_id": "r"})
+        up.process.send_signal(signal.SIGSTOP)
+        time.sleep(SESSION_SECONDS + 2)
+        up.process.send_signal(signal.SIGCONT)
+        up.send({"type": "step", "run_id": "r", "step": 0})
+        up.stop()
+        assert "Traceback" not in up.log.read_text()
+    found = forewarn("query", "SELECT incomplete FROM verdicts", "--json", cwd=tmp_path).stdout
+    assert json_lines(found) == [{"incomplete": False}]
 
 
 def test_topics_that_cannot_be_created_are_listed(kafka, tmp_path):

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 from datetime import UTC, datetime
 
 import pytest
@@ -58,6 +59,16 @@ def test_a_calibration_holds_for_its_fleet_and_version_alone(start, calibrated):
     promise = Calibration(promise="confident", far=0.05, scopes=(Scope("default", "v1"),))
     (verdict,) = audit(0.1, bundle=obedient_bundle(calibration=promise), **start).verdicts
     assert verdict.calibrated is calibrated
+
+
+def test_a_run_that_began_under_another_bundle_is_not_calibrated():
+    promise = Calibration(promise="confident", far=0.05, scopes=(Scope("default"),))
+    bundle = obedient_bundle(calibration=promise)
+    run, (verdict,), _ = audit(0.1, bundle=bundle)
+    prefix = Prefix(dataclasses.replace(bundle, id="b2"), run.start)
+    assert prefix.calibrated
+    prefix.recall(run.steps[0], verdict)
+    assert not prefix.calibrated
 
 
 def test_a_verdict_does_not_depend_on_later_steps_or_the_outcome():

@@ -84,13 +84,20 @@ def test_an_end_with_no_count_leaves_time_for_steps_that_it_overtook():
     assert told(START, event("end"), step(0), give_up, step(1)) == "Begin 0 Close 1!"
 
 
+def test_an_end_with_a_count_waits_for_a_step_that_was_given_up():
+    events = [START, step(0), step(2), event("end", steps=3), give_up, give_up]
+    assert told(*events) == "Begin 0 2?"
+    assert told(*events, step(1)) == "Begin 0 2? 1? Close"
+
+
 def test_a_pending_step_neither_waits_nor_advances():
     pending = step(1, phase="pending")
     assert told(START, pending, pending, step(0), step(1)) == "Begin 1? 0 1"
 
 
 def test_a_new_attempt_starts_at_from_step():
-    assert told(step(3), event("start", from_step=3), step(4)) == "Begin 3? 4?"
+    start, end = event("start", from_step=3), event("end", steps=5)
+    assert told(step(3), start, step(4), end) == "Begin 3? 4? Close"
 
 
 def test_a_run_holds_a_limited_number_of_steps(monkeypatch):

@@ -50,6 +50,17 @@ def test_a_timer_lapses_if_the_step_came_first():
     assert len(log.fire(log.timers_at(22))) == 1
 
 
+def test_a_backlog_cannot_pile_up_behind_gaps():
+    log = Log(gap_bytes=2_500)
+    for n in range(10):
+        log.take(event("step", f"r{n}", step=0, result="x" * 1_000))
+    assert [run.key[1] for run in log.partition.runs.values() if run.order.held] == [
+        "r7",
+        "r8",
+        "r9",
+    ]
+
+
 def test_an_idle_run_expires_unless_it_has_moved():
     log = Log(idle_seconds=100)
     log.take(event("start", "idle"), event("start", "busy"))
