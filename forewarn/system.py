@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import gc
 import os
 import socket
 import time
@@ -133,6 +134,9 @@ async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIt
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener).start()
+        # Modules and weights last as long as the process, and a run's objects hold no cycles.
+        gc.freeze()
+        gc.set_threshold(50_000)
         yield system
 
 

@@ -34,7 +34,11 @@ class Producer:
     """
 
     def __init__(
-        self, broker: Broker, paced: Collection[str] = (), deadline: float = OUTAGE_SECONDS
+        self,
+        broker: Broker,
+        paced: Collection[str] = (),
+        deadline: float = OUTAGE_SECONDS,
+        linger_ms: int = 2,
     ) -> None:
         self._broker = broker
         self._dead_letters = broker.topics.dead_letters
@@ -44,7 +48,7 @@ class Producer:
         settings = {
             "enable.idempotence": True,
             "compression.type": "lz4",
-            "linger.ms": 5,
+            "linger.ms": linger_ms,
             "message.max.bytes": 2**20,
             "message.timeout.ms": int(deadline * 1000),
             "queue.buffering.max.messages": 0,

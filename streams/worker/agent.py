@@ -15,10 +15,9 @@ from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
-from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
-from forewarn.streams.worker.faust_driver import App
+from forewarn.streams.worker.faust_driver import App, records
 from forewarn.streams.worker.tenure import Equipment, Tenure
 from forewarn.streams.worker.timers import Patience
 
@@ -28,6 +27,8 @@ BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 10
 _HANDOVER_SECONDS = 4
 _STALL_SECONDS = 3
+# librdkafka makes a request for each partition, so a short wait keeps the broker busy.
+_LINGER_MS = 25
 _FAILED_BATCHES = 10
 
 
@@ -38,7 +39,8 @@ class Worker:
         self, broker: Broker, bundle: Bundle, patience: Patience, audit_seconds: float
     ) -> None:
         topics = broker.topics
-        producer = Producer(broker, paced=[topic for topic in topics if topic != topics.steps])
+        downstream = [topic for topic in topics if topic != topics.steps]
+        producer = Producer(broker, paced=downstream, linger_ms=_LINGER_MS)
         scanner = Scanner(broker, WORKER)
         self._equipment = Equipment(broker, bundle, patience, audit_seconds, producer, scanner)
         self._topic = topics.steps
@@ -91,11 +93,7 @@ class Worker:
 
     async def _agent(self, stream: StreamT[bytes]) -> None:
         try:
-            async for event in stream.events():
-                m = event.message
-                record = Record(
-                    m.topic, m.partition, m.offset, m.key or b"", m.value or b"", m.timestamp or -1
-                )
+            async for record in records(stream):
                 if self._tenure is not None:
                     await self._tenure.take(record)
         except Exception as error:  # Faust would restart the agent, on a state half changed

@@ -7,7 +7,7 @@ of the group, so the broker refuses the commit of a worker that has lost its par
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, cast
 
 import faust
@@ -16,12 +16,14 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP
+from faust.types import TP, ChannelT, StreamT
 from mode import ServiceT
 
 from forewarn.streams.kafka.broker import SESSION_SECONDS, Broker
+from forewarn.streams.kafka.record import Record
 
 BUFFERED_RECORDS = 1024
+_RECORDS_A_TURN = 64
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -53,9 +55,11 @@ class _Consumer(driver.Consumer):
         try:
             while not (self.should_stop or fetcher.should_stop):
                 await asyncio.sleep(0)
+                handed = 0
                 async for _, message in self.getmany(timeout=1.0):
                     await self.callback(message)
-                    await asyncio.sleep(0)
+                    if (handed := handed + 1) % _RECORDS_A_TURN == 0:
+                        await asyncio.sleep(0)
         except self.consumer_stopped_errors:
             if not self.app.should_stop:
                 raise
@@ -105,6 +109,20 @@ class App(faust.App):
 
     def _create_directories(self) -> None:
         pass
+
+
+async def records(stream: StreamT[bytes]) -> AsyncIterator[Record]:
+    """The stream's records. Those already buffered come without a turn of the loop for each."""
+    buffer = cast(ChannelT[bytes], stream.channel).queue
+    async for event in stream.events():
+        while True:
+            m = event.message
+            yield Record(
+                m.topic, m.partition, m.offset, m.key or b"", m.value or b"", m.timestamp or -1
+            )
+            if buffer.empty():
+                break
+            event = buffer.get_nowait()
 
 
 def tuned_settings(broker: Broker) -> dict[str, Any]:

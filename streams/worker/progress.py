@@ -58,7 +58,8 @@ class Span:
         self.outstanding -= 1
 
     def verdict_delivered(self, error: KafkaError | None, message: Message) -> None:
-        self.delivered(error, message)
+        require_delivery(error, message)
+        self.outstanding -= 1
         self.verdicts_end = (message.offset() or 0) + 1
 
 

@@ -19,10 +19,11 @@ from forewarn.streams.worker.progress import Span
 from forewarn.streams.worker.run import Run, Work
 
 CONCURRENT_BATCHES = 64
-# Lets a batch gather. A batch of one costs several times as much a step.
-_LINGER_SECONDS = 0.005
+# A batch gathers while more runs keep getting ready, since a small one costs more a step.
+_LINGER_SECONDS = 0.002
+_MOST_LINGERS = 10
 # A batch goes on with its runs' further steps for this long, and then lets others in.
-_TURN_SECONDS = 0.02
+_TURN_SECONDS = 0.1
 
 _encode = msgspec.json.Encoder().encode
 
@@ -60,13 +61,20 @@ class Scheduler:
             while True:
                 await self._wake.wait()
                 if not self._behind:
-                    await asyncio.sleep(_LINGER_SECONDS)
+                    await self._gather(size)
                 self._wake.clear()
                 ready, self._ready, self._behind = self._ready, [], False
                 for at in range(0, len(ready), size):
                     await slots.acquire()
                     batches.create_task(self._take_turn(ready[at : at + size], slots))
                     await asyncio.sleep(0)
+
+    async def _gather(self, size: int) -> None:
+        for _ in range(_MOST_LINGERS):
+            before = len(self._ready)
+            await asyncio.sleep(_LINGER_SECONDS)
+            if not before < len(self._ready) < size:
+                return
 
     def _advance(self, run: Run) -> bool:
         """Works through a run's queue up to its next audit, and says whether there is one."""
