@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import statistics
 import subprocess
 import sys
@@ -134,8 +135,9 @@ def measure(servers: str, runs: Sequence[Run], repeats: int) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--repeats", default=3, help="Rates are the median of this many turns.")
+@click.option("--repeats", default=5, help="Rates are the median of this many turns.")
 def main(file: Path, repeats: int) -> None:
+    logging.getLogger("librdkafka").setLevel(logging.ERROR)  # a new broker makes it retry
     try:
         runs, port = list(read_runs([file])), free_port()
         with tempfile.TemporaryDirectory() as folder, apache_kafka(Path(folder), port):

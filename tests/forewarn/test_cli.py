@@ -17,8 +17,8 @@ def test_the_demo_shows_the_real_auditors_alarms_and_keeps_its_history(tmp_path)
     assert sorted(re.findall(r"^ALARM (\S+)", out, re.M)) == sorted(a["run_id"] for a in alarms)
     assert out.index("ALARM") < out.rindex("steps audited")
     assert f"30 runs, {len(verdicts)} steps, {len(verdicts)} verdicts" in out
-    table = forewarn("query", "SELECT count() AS agents FROM runs", "--data", tmp_path).stdout
-    assert re.search(r"agents.*\b30\b.*1 row", table, re.S)
+    table = forewarn("query", "SELECT count() AS total FROM runs", "--data", tmp_path).stdout
+    assert re.search(r"total.*\b30\b.*1 row", table, re.S)
 
 
 def test_a_replay_brings_its_own_pipeline_and_skips_only_what_is_bad(tmp_path):
