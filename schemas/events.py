@@ -124,7 +124,6 @@ class Feedback(BaseEvent, tag="feedback", kw_only=True):
 
 
 LabelEvent = Outcome | Feedback
-RunEvent = Start | Step | End | Decision | Enforcement
 Event = Start | Step | End | Outcome | Decision | Enforcement | Feedback
 
 

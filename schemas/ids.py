@@ -8,6 +8,9 @@ import msgspec
 from forewarn.schemas.events import Step
 from forewarn.schemas.fields import AttemptNumber, StepNumber
 
+RunKey = tuple[str, str, int]
+"""Fleet, run id and attempt."""
+
 
 class AlarmOrigin(NamedTuple):
     fleet: str

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from forewarn.schemas import limits
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import End, Event, Outcome, Start, Step
+from forewarn.schemas.ids import RunKey
 from forewarn.schemas.payloads import Malformed, parse_json, to_event
 
 _E = TypeVar("_E", Start, Step, Outcome)
@@ -21,6 +22,10 @@ class Run:
     start: Start
     steps: list[Step]
     outcome: Outcome | None = None
+
+    @property
+    def key(self) -> RunKey:
+        return self.start.fleet, self.start.run_id, self.start.attempt
 
     @property
     def group(self) -> str:

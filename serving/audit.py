@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from forewarn.schemas.events import Step
 from forewarn.schemas.ids import alarm_id, verdict_id
@@ -41,7 +41,6 @@ async def audit_steps(
 ) -> list[tuple[Verdict, Alarm | None]]:
     """Audits one step of each of several runs. An auditor's fault gives `unaudited` verdicts."""
     results: list[tuple[Verdict, Alarm | None]] = []
-    rule = bundle.manifest.rule
     for (prefix, step, incomplete), score in zip(
         checks, await _scores(bundle, checks, deadline), strict=True
     ):
@@ -50,20 +49,7 @@ async def audit_steps(
             results.append((unaudited(bundle, step, score.cause, now, incomplete), None))
             prefix.note(step, None)
             continue
-        verdict = Verdict(
-            id=verdict_id(step),
-            fleet=step.fleet,
-            run_id=step.run_id,
-            attempt=step.attempt,
-            time=now,
-            step=step.step,
-            phase=step.phase,
-            status="alarm" if rule.alarms(score) else "continue",
-            score=score,
-            bundle=bundle.id,
-            calibrated=prefix.calibrated,
-            incomplete=incomplete,
-        )
+        verdict = _verdict(bundle, step, now, incomplete, score=score, calibrated=prefix.calibrated)
         alarm = None
         if verdict.status == "alarm" and prefix.open_alarm is None:
             alarm = _alarm(prefix, step, verdict, await _blame(prefix, step, score, deadline))
@@ -82,6 +68,22 @@ def audit_runs(bundle: Bundle, runs: Iterable[Run]) -> Iterator[RunAudit]:
 
 
 def unaudited(bundle: Bundle, step: Step, cause: str, now: datetime, incomplete: bool) -> Verdict:
+    return _verdict(bundle, step, now, incomplete, cause=cause)
+
+
+def _verdict(
+    bundle: Bundle,
+    step: Step,
+    now: datetime,
+    incomplete: bool,
+    *,
+    score: float | None = None,
+    calibrated: bool = False,
+    cause: str | None = None,
+) -> Verdict:
+    status: Literal["continue", "alarm", "unaudited"] = "unaudited"
+    if score is not None:
+        status = "alarm" if bundle.manifest.rule.alarms(score) else "continue"
     return Verdict(
         id=verdict_id(step),
         fleet=step.fleet,
@@ -90,10 +92,10 @@ def unaudited(bundle: Bundle, step: Step, cause: str, now: datetime, incomplete:
         time=now,
         step=step.step,
         phase=step.phase,
-        status="unaudited",
-        score=None,
+        status=status,
+        score=score,
         bundle=bundle.id,
-        calibrated=False,
+        calibrated=calibrated,
         incomplete=incomplete,
         cause=cause,
     )

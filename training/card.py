@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from forewarn.schemas.wording import counted
 from forewarn.serving.manifest import Manifest, Sample, Scope
 
 
@@ -23,10 +24,6 @@ def card(manifest: Manifest, paragraphs: Sequence[str]) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:g}%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def name_scopes(scopes: Sequence[Scope], most: int = 10) -> str:

@@ -16,9 +16,7 @@ def contrasts(examples: Examples, words: Any) -> Floats:
     A word counts once for each group, so that a task with many runs cannot make its own words
     look telling. Without decisive steps, all words are alike.
     """
-    lengths, decisive = examples.lengths, examples.decisive
-    located = decisive >= 0
-    since = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths + decisive, lengths)
+    lengths, located, since = examples.lengths, examples.decisive >= 0, examples.since_decisive
     groups = np.unique([run.group for run in examples.runs], return_inverse=True)[1].repeat(lengths)
     bad = _shares(words, groups, located.repeat(lengths) & (since == 0))
     sound = _shares(words, groups, ~examples.failed.repeat(lengths) | (since < 0))

@@ -42,6 +42,14 @@ class Examples:
         positions = map(decisive_position, self.runs)
         return np.array([-1 if position is None else position for position in positions])
 
+    @property
+    def since_decisive(self) -> NDArray[np.int64]:
+        """For each step, how far it lies after its run's `decisive` position."""
+        lengths = self.lengths
+        places = np.cumsum(lengths) - lengths + self.decisive
+        since: NDArray[np.int64] = np.arange(lengths.sum()) - np.repeat(places, lengths)
+        return since
+
     def without(self, groups: set[str]) -> "Examples":
         keep = np.array([run.group not in groups for run in self.runs], np.bool_)
         rows, kept = np.repeat(keep, self.lengths), np.flatnonzero(keep)

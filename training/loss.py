@@ -28,7 +28,7 @@ class Loss:
         lengths, failed, decisive = examples.lengths, examples.failed, examples.decisive
         self._starts = np.cumsum(lengths) - lengths
         self._run = run = np.repeat(np.arange(len(lengths)), lengths)
-        since = np.arange(len(run)) - self._starts[run] - decisive[run]
+        since = examples.since_decisive
         located = decisive[run] >= 0
         after = 1 / np.maximum(lengths - decisive - 1, 1)
         bad = np.where(

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from forewarn.schemas.runs import Run
+from forewarn.schemas.wording import counted
 from forewarn.serving.fast.findings import DANGER, LEARNT_CEILING
 from forewarn.training.calibration import CONFIDENCE
-from forewarn.training.card import counted, name_scopes, percent
+from forewarn.training.card import name_scopes, percent
 from forewarn.training.splits import Split, successful_groups, total_groups_needed
 
 

@@ -119,7 +119,7 @@ def _labelled(runs: Iterable[Run]) -> tuple[list[Run], int]:
         raise ForewarnError(
             f"cannot train: every run {verb}, and it takes both failed and successful runs"
         )
-    labelled.sort(key=lambda run: (run.group, run.start.fleet, run.start.run_id, run.start.attempt))
+    labelled.sort(key=lambda run: (run.group, run.key))
     return labelled, unlabelled
 
 

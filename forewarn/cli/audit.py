@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from forewarn.cli import options
-from forewarn.cli.output import BadInput, console, counted, describe_alarm, print_json
+from forewarn.cli.output import BadInput, console, describe_alarm, print_json
 from forewarn.schemas.runs import read_runs
+from forewarn.schemas.wording import counted
 from forewarn.serving.audit import audit_runs
 
 

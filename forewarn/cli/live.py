@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from forewarn.cli.output import console, counted, describe_alarm
+from forewarn.cli.output import console, describe_alarm
 from forewarn.schemas.records import Alarm
+from forewarn.schemas.wording import counted
 
 if TYPE_CHECKING:
     from forewarn.replay.follower import Summary

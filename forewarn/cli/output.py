@@ -27,10 +27,6 @@ def warn(message: str) -> None:
     click.echo(f"forewarn: {excerpt(message, 2_000)}", err=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def describe_alarm(alarm: Alarm) -> Text:
     who = f" by {excerpt(alarm.agent)}" if alarm.agent else ""
     raised = f" (raised at step {alarm.step})" if alarm.step != alarm.blamed_step else ""

@@ -12,9 +12,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from forewarn.cli import options
-from forewarn.cli.output import console, counted
+from forewarn.cli.output import console
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import as_text
+from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
 
 _ROWS_SHOWN = 1_000

@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from forewarn.cli import options
-from forewarn.cli.output import console, counted, print_json
+from forewarn.cli.output import console, print_json
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import read_runs
+from forewarn.schemas.wording import counted
 
 
 @click.command()

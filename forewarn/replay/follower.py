@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from forewarn.client import Client
-from forewarn.replay.tally import RunKey, Tally, key_of, read_alarms, read_tallies
+from forewarn.replay.tally import Tally, read_alarms, read_tallies
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
 from forewarn.schemas.runs import Run
 
@@ -60,12 +61,12 @@ class Follower:
         One that history has whole must not be: another bundle could raise an alarm that the
         verdicts which stand contradict.
         """
-        tallies, new = await read_tallies(self._client, map(key_of, runs)), []
+        tallies, new = await read_tallies(self._client, (run.key for run in runs)), []
         for run in runs:
             labelled = run.outcome is not None and run.outcome.success is not None
-            expected = self._waiting[key_of(run)] = _Expected(len(run.steps), labelled)
+            expected = self._waiting[run.key] = _Expected(len(run.steps), labelled)
             self._steps += len(run.steps)
-            if (tally := tallies.get(key_of(run))) and _is_whole(tally, expected):
+            if (tally := tallies.get(run.key)) and _is_whole(tally, expected):
                 self._summary.already_in_history += 1
             else:
                 new.append(run)
@@ -133,6 +134,6 @@ def _is_whole(tally: Tally, expected: _Expected) -> bool:
     return (
         min(tally.steps, tally.verdicts) >= expected.steps
         and bool(tally.has_ended)
-        and tally.has_outcome >= expected.outcome
+        and (tally.success is not None or not expected.outcome)
         and tally.interventions >= tally.alarms >= min(tally.alarming, 1)
     )

@@ -8,7 +8,7 @@ import msgspec
 
 from forewarn.client import Client
 from forewarn.replay.follower import Display, Follower, Summary
-from forewarn.replay.tally import RunKey, key_of
+from forewarn.schemas.ids import RunKey
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.runs import Run
 
@@ -35,7 +35,7 @@ def _each_once(runs: Iterable[Run], on_bad_run: Callable[[str], None]) -> Iterat
     """A second run under one id would be taken for a copy of the first, and dropped in silence."""
     seen: dict[RunKey, bytes] = {}
     for run in runs:
-        key = key_of(run)
+        key = run.key
         digest = hashlib.blake2b(msgspec.json.encode(run), digest_size=8).digest()
         if key not in seen:
             seen[key] = digest

@@ -7,29 +7,27 @@ from clickhouse_connect.driver.binding import format_query_value
 from msgspec import Struct
 
 from forewarn.client import Client
+from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
-from forewarn.schemas.runs import Run
-
-RunKey = tuple[str, str, int]
 
 _KEYS_BYTES = 200_000
 
 _TALLIES = """
 WITH {keys} AS wanted
 SELECT fleet, run_id, attempt, max(stored) AS steps, max(ended) AS has_ended,
-    any(outcome) AS success, max(labelled) AS has_outcome,
+    any(outcome) AS success,
     countIf(verdict != '') AS verdicts, countIf(verdict = 'unaudited') AS unaudited,
     countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions
 FROM (
     SELECT fleet, run_id, attempt, steps AS stored, status IS NOT NULL AS ended,
-        success AS outcome, success IS NOT NULL AS labelled, alarms AS raised, '' AS verdict,
+        success AS outcome, alarms AS raised, '' AS verdict,
         0 AS answer
     FROM runs WHERE (fleet, run_id, attempt) IN wanted
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, status, 0
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, status, 0
     FROM verdicts WHERE (fleet, run_id, attempt) IN wanted AND phase = 'done'
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, 0, '', 1
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, '', 1
     FROM interventions WHERE (fleet, run_id, attempt) IN wanted
 )
 GROUP BY fleet, run_id, attempt
@@ -44,16 +42,11 @@ class Tally(Struct, frozen=True):
     steps: int
     has_ended: int
     success: bool | None
-    has_outcome: int
     verdicts: int
     unaudited: int
     alarming: int
     alarms: int
     interventions: int
-
-
-def key_of(run: Run) -> RunKey:
-    return run.start.fleet, run.start.run_id, run.start.attempt
 
 
 async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, Tally]:

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -79,16 +79,14 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def apache_kafka(
-    folder: Path, port: int, overrides: Mapping[str, str] | None = None
-) -> Iterator[subprocess.Popen[bytes]]:
+def apache_kafka(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
     """Serves 127.0.0.1:`port` from `folder`, with the topics that an earlier start left there."""
     java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{fetch_jars()}/*"]
-    if _answers(port):
+    if is_listening(port):
         raise KafkaFailed(f"port {port} is in use")
     folder.mkdir(parents=True, exist_ok=True)
     config, log = str(folder / "server.properties"), folder / "server.log"
-    properties = _properties(folder, port) | dict(overrides or {})
+    properties = _properties(folder, port)
     Path(config).write_text("".join(f"{k}={v}\n" for k, v in properties.items()), encoding="utf-8")
     with log.open("wb") as output:
         if not (folder / "log" / "meta.properties").exists():
@@ -132,7 +130,7 @@ def _properties(folder: Path, port: int) -> dict[str, str]:
     }
 
 
-def _answers(port: int) -> bool:
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(2)
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -17,6 +17,7 @@ from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
+from forewarn.streams.watch import SILENCE_SECONDS
 from forewarn.streams.worker.faust_driver import App, records
 from forewarn.streams.worker.tenure import Equipment, Tenure
 from forewarn.streams.worker.timers import Patience
@@ -24,7 +25,6 @@ from forewarn.streams.worker.timers import Patience
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 0.5
-SILENCE_SECONDS = 10
 _HANDOVER_SECONDS = 4
 _STALL_SECONDS = 3
 # librdkafka makes a request for each partition, so a short wait keeps the broker busy.

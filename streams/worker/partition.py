@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from forewarn.schemas.events import Decision, End, Enforcement, Event, LabelEvent, Step
-from forewarn.schemas.ids import alarm_origin
+from forewarn.schemas.ids import RunKey, alarm_origin
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.topics import run_key
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.worker import ordering
 from forewarn.streams.worker.progress import Marks, Progress
 from forewarn.streams.worker.run import Run, Work
-from forewarn.streams.worker.timers import TIMER_KEY, TIMERS, Patience, RunKey, Timer
+from forewarn.streams.worker.timers import TIMER_KEY, TIMERS, Patience, Timer
 
 
 class Taken(NamedTuple):
@@ -62,8 +62,7 @@ class Partition:
                     self._take_timer(timer, now, taken)
                 return taken
         events, refusals = read_events(record.value)
-        if refusals:
-            taken.refused.extend(map(str, refusals))
+        taken.refused.extend(map(str, refusals))
         for event in events:
             self._take_event(event, record.offset, now, taken)
         return taken

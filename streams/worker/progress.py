@@ -58,8 +58,7 @@ class Span:
         self.outstanding -= 1
 
     def verdict_delivered(self, error: KafkaError | None, message: Message) -> None:
-        require_delivery(error, message)
-        self.outstanding -= 1
+        self.delivered(error, message)
         self.verdicts_end = (message.offset() or 0) + 1
 
 

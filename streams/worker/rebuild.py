@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from forewarn.schemas.ids import verdict_id
+from forewarn.schemas.ids import RunKey, verdict_id
 from forewarn.schemas.records import Verdict
 from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
@@ -15,7 +15,7 @@ from forewarn.streams.worker.ordering import Audit, Begin, Retag
 from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.progress import Marks, Progress, read_bookmark
 from forewarn.streams.worker.run import Run, Work
-from forewarn.streams.worker.timers import Patience, RunKey
+from forewarn.streams.worker.timers import Patience
 
 _VERDICT = msgspec.json.Decoder(Verdict)
 

@@ -3,14 +3,13 @@
 from datetime import UTC, datetime
 
 from forewarn.schemas.events import Decision, Enforcement, Start
-from forewarn.schemas.ids import intervention_id
+from forewarn.schemas.ids import RunKey, intervention_id
 from forewarn.schemas.records import Intervention, Verdict
 from forewarn.serving.audit import Check, unaudited
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.prefix import Prefix
 from forewarn.streams.worker.ordering import Audit, Begin, Close, Effect, Order, Refuse, Retag
 from forewarn.streams.worker.progress import Marks, Span
-from forewarn.streams.worker.timers import RunKey
 
 Work = Effect | Decision | Enforcement
 Queued = tuple[Work, Span, int]

@@ -6,11 +6,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from forewarn.schemas.ids import RunKey
+
 # No run has this key, since a fleet's name is not empty.
 TIMER_KEY = b"/timers"
-
-RunKey = tuple[str, str, int]
-"""Fleet, run id and attempt."""
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ It runs as a process of its own, since a process can open one chDB folder at a t
 
 import contextlib
 import re
-import socket
 import subprocess
 import sys
 import tempfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from infra.kafka.local import is_listening
 from tests.support.processes import eventually
 
 TRANSPORT = {
@@ -31,15 +31,10 @@ def clickhouse_front(folder, port):
     command = [sys.executable, "-m", __name__, str(folder), str(port)]
     with subprocess.Popen(command, cwd=__file__.rsplit("/tests/", 1)[0]) as process:
         try:
-            eventually(lambda: _answers(port))
+            eventually(lambda: is_listening(port))
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
-
-
-def _answers(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Handler(BaseHTTPRequestHandler):
