@@ -4,23 +4,35 @@ DATA ?= ../shared/data
 
 BIN := .venv/bin
 LINKS := $(addprefix forewarn/,schemas serving history streams training)
+BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo test lint format kafka bench replay-check quality bundle schemas lock
+.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-judge replay-check quality bundle schemas lock
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt | $(LINKS)
+# The demo does not wait for torch.
+$(BASE): pyproject.toml constraints.txt | $(LINKS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Forewarn needs Python 3.11 or later: run make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+$(READY): $(BASE)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,transformers]'
 	@touch $@
 
 $(LINKS):
 	@ln -sfn ../$(@F) $@
 
-demo: $(READY)
+demo: $(BASE)
 	@$(BIN)/forewarn demo
+
+demo-triton: triton
+	@$(BIN)/python -m infra.triton.demo
+
+triton: $(READY)
+	@$(BIN)/python -m infra.triton.local
 
 test: $(READY)
 	$(BIN)/pytest
@@ -35,11 +47,16 @@ format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-kafka: $(READY)
+kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: $(READY)
+bench: bench-worker bench-judge
+
+bench-worker: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
+
+bench-judge: triton
+	$(BIN)/python -m benchmarks.judge $(DATA)/tau-airline.jsonl $(DATA)/tau-retail.jsonl
 
 replay-check: $(READY)
 	$(BIN)/python -m benchmarks.replay $(DATA)/*.jsonl
@@ -55,5 +72,5 @@ schemas: $(READY)
 
 # Needs uv. The result holds for every platform and Python that the project supports.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra transformers --no-header \
 		--no-annotate pyproject.toml --output-file constraints.txt

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
-from forewarn.gateway.messages import Problem, Query
+from forewarn.gateway.messages import Health, Problem, Query
 from forewarn.schemas.errors import ForewarnError
 
 REQUEST_SECONDS = 70
@@ -42,19 +43,35 @@ class Client:
         text = sql.encode(errors="replace").decode()
         return await self._post("/v1/query", msgspec.json.encode(Query(text)), "application/json")
 
-    async def _post(self, path: str, body: bytes, media: str) -> bytes:
+    async def faults(self) -> dict[str, str]:
+        """By role, what keeps events from being audited and recorded."""
+        response, reply = await self._request("GET", "/healthz")
         try:
-            async with self._session.post(
-                self._url + path, data=body, headers={"Content-Type": media}
-            ) as response:
-                reply = await response.read()
+            return msgspec.json.decode(reply, type=Health).faults
+        except ValueError:
+            raise ForewarnError(self._stranger(response)) from None
+
+    async def _request(
+        self, method: str, path: str, **options: Any
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        try:
+            async with self._session.request(method, self._url + path, **options) as response:
+                return response, await response.read()
         except TimeoutError:
             raise ForewarnError(f"{self._url} gave no answer within {REQUEST_SECONDS} s") from None
         except aiohttp.ClientError:
             raise ForewarnError(f"cannot reach {self._url}: is `forewarn up` running?") from None
+
+    def _stranger(self, response: aiohttp.ClientResponse) -> str:
+        answer = f"{response.status} to {response.url.path}"
+        return f"{self._url} answered {answer}: is it a Forewarn gateway?"
+
+    async def _post(self, path: str, body: bytes, media: str) -> bytes:
+        headers = {"Content-Type": media}
+        response, reply = await self._request("POST", path, data=body, headers=headers)
         if response.ok:
             return reply
-        cause = f"{self._url} answered {response.status} to {path}: is it a Forewarn gateway?"
+        cause = self._stranger(response)
         if response.status not in (404, 405):
             with contextlib.suppress(ValueError):
                 cause = msgspec.json.decode(reply, type=Problem).error

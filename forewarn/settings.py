@@ -1,5 +1,6 @@
 """Settings: a TOML file, with FOREWARN_* variables and then flags above it."""
 
+import itertools
 import os
 import tomllib
 from collections.abc import Mapping
@@ -12,9 +13,11 @@ from msgspec import Meta, Struct
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import Fleet
+from forewarn.schemas.files import read_text
 from forewarn.schemas.topics import DEFAULT_PREFIX
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle
+from forewarn.serving.model_auditor import ModelSettings, Tls
 from forewarn.streams.policy import Policy
 from forewarn.streams.worker.timers import Patience
 
@@ -37,6 +40,16 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 8
     auditor: _Text | None = None
     audit_seconds: _Seconds = DEADLINE_SECONDS
+    triton: _Text | None = None
+    triton_tls: bool = False
+    triton_ca: _Text | None = None
+    triton_cert: _Text | None = None
+    triton_key: _Text | None = None
+    openai_url: _Text | None = None
+    openai_key: _Text | None = None
+    model_requests: Annotated[int, Meta(ge=1, le=1_024)] = ModelSettings().requests
+    weights: _Text | None = None
+    cache_gb: Annotated[float, Meta(gt=0, le=10_000)] | None = None
     gap_seconds: _Seconds = _PATIENCE.gap_seconds
     idle_seconds: _Seconds = _PATIENCE.idle_seconds
     closed_seconds: _Seconds = _PATIENCE.closed_seconds
@@ -47,8 +60,22 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def patience(self) -> Patience:
         return Patience(self.gap_seconds, self.idle_seconds, self.closed_seconds, self.open_runs)
 
+    @property
+    def model(self) -> ModelSettings:
+        tls = Tls(_path(self.triton_ca), _path(self.triton_cert), _path(self.triton_key))
+        return ModelSettings(
+            triton=tuple(dict.fromkeys((self.triton or "").replace(",", " ").split())),
+            tls=tls if self.triton_tls or any(tls) else None,
+            openai_url=self.openai_url,
+            openai_key=self.openai_key,
+            requests=self.model_requests,
+            seconds=self.audit_seconds,
+            weights=_path(self.weights),
+            cache_gb=self.cache_gb,
+        )
+
     def load_bundle(self) -> Bundle:
-        return load_bundle(Path(self.auditor).expanduser() if self.auditor else None)
+        return load_bundle(_path(self.auditor))
 
     def open_history(self, *, create: bool = True) -> History:
         if self.clickhouse:
@@ -65,7 +92,7 @@ def load_settings(
         if value := environment.get(variable := f"FOREWARN_{name.upper()}"):
             layers.append((variable, {name: value}))
     given = {name: value for name, value in flags.items() if value is not None}
-    layers += [(f"--{name}", {name: value}) for name, value in given.items()]
+    layers += [(f"--{name.replace('_', '-')}", {name: value}) for name, value in given.items()]
 
     merged: dict[str, Any] = {}
     for source, layer in layers:
@@ -74,20 +101,23 @@ def load_settings(
         except msgspec.ValidationError as error:
             raise ForewarnError(f"bad setting in {source}: {error}") from None
         merged |= layer
-    # A flag that says where history is beats another place that a file or a variable names.
+    # A flag that says where history or the model is beats another place in a file or a variable.
     if given.keys() & {"data", "clickhouse", "kafka"} and "url" not in given:
         merged.pop("url", None)
     if "data" in given and "clickhouse" not in given:
         merged.pop("clickhouse", None)
+    for named, other in itertools.permutations(("triton", "openai_url")):
+        if named in given and other not in given:
+            merged.pop(other, None)
     return msgspec.convert(merged, Settings, strict=False)
+
+
+def _path(text: str | None) -> Path | None:
+    return Path(text).expanduser() if text else None
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ForewarnError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ForewarnError(f"{path} is not UTF-8: save it as UTF-8") from None
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ForewarnError(f"{path} is not TOML: {error}") from None

@@ -97,6 +97,8 @@ async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIt
         # Whatever can be refused comes first, and the quickest first.
         listener = stack.enter_context(_listen(settings.port))
         bundle = settings.load_bundle() if WORKER in roles else None
+        if bundle is not None:
+            await stack.enter_async_context(bundle.connected(settings.model))
         history = None
         if RECORDER in roles or (GATEWAY in roles and (settings.clickhouse or settings.data)):
             history = stack.enter_context(settings.open_history())

@@ -44,6 +44,16 @@ class HistoryUnavailable(ForewarnError):
     """ClickHouse cannot be reached. Trying again may help."""
 
 
+class NoHistory(ForewarnError):
+    def __init__(self, lack: str) -> None:
+        super().__init__(f"{lack}: pass --url, --data or --clickhouse")
+        self.lack = lack
+
+
+class FolderInUse(ForewarnError):
+    """Another process has the data folder open."""
+
+
 class QueryError(ForewarnError):
     """ClickHouse, or the read-only guard, refused a statement."""
 
@@ -101,9 +111,7 @@ class History:
         """One process at a time may open a folder, and a process one folder at a time."""
         engine = folder / "clickhouse"
         if not create and not engine.is_dir():
-            raise ForewarnError(
-                f"there is no history in {folder}: pass --url, --data or --clickhouse"
-            )
+            raise NoHistory(f"there is no history in {folder}")
         if "?" in str(engine.resolve()):  # chDB would take what follows for options
             raise ForewarnError(f"the data folder's path cannot hold a question mark: {folder}")
 
@@ -121,7 +129,7 @@ class History:
                 identity.write_text(uuid.uuid4().hex[:12], encoding="ascii")
             history.identity = identity.read_text(encoding="ascii")
         except filelock.Timeout:
-            raise ForewarnError(
+            raise FolderInUse(
                 f"the data folder {folder} is in use by another process: "
                 "reach that one with --url, or choose another --data"
             ) from None
@@ -158,7 +166,7 @@ class History:
                 client = self._new_client(None, {})
                 if not client.command(f"EXISTS DATABASE `{self._database}`"):
                     if not migrating:
-                        raise ForewarnError(f"{self.name} has no database `{self._database}`")
+                        raise NoHistory(f"{self.name} has no database `{self._database}`")
                     client.command(f"CREATE DATABASE IF NOT EXISTS `{self._database}`")
             if migrating:
                 with self.client(readonly=False) as client:

@@ -1,6 +1,7 @@
 """The audit itself. The stream, `forewarn audit` and training all go through `audit_steps`."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,13 +14,16 @@ from forewarn.schemas.records import Alarm, Verdict
 from forewarn.schemas.runs import Run
 from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.bundle import Bundle
+from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
 from forewarn.serving.prefix import Prefix
 from forewarn.serving.quotes import excerpt
 
 log = logging.getLogger(__name__)
 
-DEADLINE_SECONDS = 30.0
+DEADLINE_SECONDS = ModelSettings().seconds
 SCORE_DIGITS = 6
+# Runs differ in length, so there are more of them at hand than a model takes at once.
+_SPARE_RUNS = 4
 
 
 class Check(NamedTuple):
@@ -41,8 +45,9 @@ async def audit_steps(
 ) -> list[tuple[Verdict, Alarm | None]]:
     """Audits one step of each of several runs. An auditor's fault gives `unaudited` verdicts."""
     results: list[tuple[Verdict, Alarm | None]] = []
+    limit = None if isinstance(bundle.auditor, ModelAuditor) else deadline
     for (prefix, step, incomplete), score in zip(
-        checks, await _scores(bundle, checks, deadline), strict=True
+        checks, await _scores(bundle, checks, limit), strict=True
     ):
         incomplete = incomplete or prefix.damaged
         if isinstance(score, Unaudited):
@@ -52,19 +57,47 @@ async def audit_steps(
         verdict = _verdict(bundle, step, now, incomplete, score=score, calibrated=prefix.calibrated)
         alarm = None
         if verdict.status == "alarm" and prefix.open_alarm is None:
-            alarm = _alarm(prefix, step, verdict, await _blame(prefix, step, score, deadline))
-            prefix.open_alarm = alarm.id
-        prefix.note(step, score)
+            blame = await _blame(prefix, step, score, limit)
+            if isinstance(blame, Unaudited):
+                verdict = unaudited(bundle, step, excerpt(blame.cause, 300), now, incomplete)
+            else:
+                alarm = _alarm(prefix, step, verdict, blame)
+                prefix.open_alarm = alarm.id
+        prefix.note(step, verdict.score)
         results.append((verdict, alarm))
     return results
 
 
-def audit_runs(bundle: Bundle, runs: Iterable[Run]) -> Iterator[RunAudit]:
+def audit_runs(
+    bundle: Bundle, runs: Iterable[Run], settings: ModelSettings | None = None
+) -> Iterator[RunAudit]:
     """Audits recorded runs step by step, as a worker would, and yields them in order."""
-    remaining = iter(runs)
+    remaining, settings = iter(runs), settings or ModelSettings()
     with asyncio.Runner() as runner:
-        while batch := list(itertools.islice(remaining, bundle.auditor.batch_size)):
-            yield from runner.run(_audit_together(bundle, batch))
+        stack = contextlib.AsyncExitStack()
+        runner.run(stack.enter_async_context(bundle.connected(settings)))
+        try:
+            count = bundle.auditor.batch_size
+            if bundle.batches_at_once > 1:
+                count *= _SPARE_RUNS * bundle.batches_at_once
+            while some := list(itertools.islice(remaining, count)):
+                yield from runner.run(audit_side_by_side(bundle, some, settings.seconds))
+        finally:
+            runner.run(stack.aclose())
+
+
+async def audit_side_by_side(
+    bundle: Bundle, runs: Sequence[Run], deadline: float = DEADLINE_SECONDS
+) -> list[RunAudit]:
+    """For a bundle that is connected."""
+    size, slots = bundle.auditor.batch_size, asyncio.Semaphore(bundle.batches_at_once)
+
+    async def audit(batch: Sequence[Run]) -> list[RunAudit]:
+        async with slots:
+            return await _audit_together(bundle, batch, deadline)
+
+    batches = (audit(runs[at : at + size]) for at in range(0, len(runs), size))
+    return [audit for audits in await asyncio.gather(*batches) for audit in audits]
 
 
 def unaudited(bundle: Bundle, step: Step, cause: str, now: datetime, incomplete: bool) -> Verdict:
@@ -101,7 +134,7 @@ def _verdict(
     )
 
 
-async def _audit_together(bundle: Bundle, runs: list[Run]) -> list[RunAudit]:
+async def _audit_together(bundle: Bundle, runs: Sequence[Run], deadline: float) -> list[RunAudit]:
     prefixes = [Prefix(bundle, run.start) for run in runs]
     verdicts: list[list[Verdict]] = [[] for _ in runs]
     alarms: dict[int, Alarm] = {}
@@ -113,7 +146,7 @@ async def _audit_together(bundle: Bundle, runs: list[Run]) -> list[RunAudit]:
         checks = [
             Check(prefixes[i], runs[i].steps[position], runs[i].start.from_step > 0) for i in going
         ]
-        results = await audit_steps(bundle, checks, datetime.now(UTC))
+        results = await audit_steps(bundle, checks, datetime.now(UTC), deadline)
         for i, (verdict, alarm) in zip(going, results, strict=True):
             verdicts[i].append(verdict)
             if alarm is not None:
@@ -122,7 +155,7 @@ async def _audit_together(bundle: Bundle, runs: list[Run]) -> list[RunAudit]:
 
 
 async def _scores(
-    bundle: Bundle, checks: Sequence[Check], deadline: float
+    bundle: Bundle, checks: Sequence[Check], deadline: float | None
 ) -> list[float | Unaudited]:
     try:
         async with asyncio.timeout(deadline):
@@ -146,11 +179,15 @@ def _checked(score: float | Unaudited) -> float | Unaudited:
     return round(float(score), SCORE_DIGITS)
 
 
-async def _blame(prefix: Prefix, step: Step, score: float, deadline: float) -> Blame:
+async def _blame(
+    prefix: Prefix, step: Step, score: float, deadline: float | None
+) -> Blame | Unaudited:
     """An alarm is raised even when the auditor cannot explain it."""
     try:
         async with asyncio.timeout(deadline):
             blame = await prefix.bundle.auditor.blame(prefix.state, step)
+        if isinstance(blame, Unaudited):
+            return blame
         if blame is not None and 0 <= blame.step <= step.step:
             return Blame(int(blame.step), excerpt(blame.reason, 2_000))
     except Exception as error:

@@ -50,10 +50,11 @@ class Auditor(ABC, Generic[State]):
     def skip(self, state: State, step: Step) -> None:
         """Adds a step whose score is already known, as `score` would, but with no model call."""
 
-    async def blame(self, state: State, step: Step) -> Blame | None:
+    async def blame(self, state: State, step: Step) -> Blame | Unaudited | None:
         """Called only on an alarm, right after `score` saw this step.
 
         An auditor that does not define it blames the step at which its score rose most.
+        `Unaudited` takes the alarm back.
         """
         return None
 

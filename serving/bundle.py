@@ -1,9 +1,11 @@
 """Bundles: an auditor's weights, its alarm rule and its promise, in one folder."""
 
+import contextlib
 import hashlib
 import json
+import logging
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -15,6 +17,9 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Start
 from forewarn.serving.auditor import Auditor
 from forewarn.serving.manifest import FORMAT, Manifest, Scope
+from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
+
+log = logging.getLogger(__name__)
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
 MANIFEST = "manifest.json"
@@ -22,7 +27,10 @@ ENTRY_POINTS = "forewarn.auditors"
 
 Loader = Callable[[Path, Manifest], Auditor[Any]]
 
-_BUILT_IN = (EntryPoint("fast", "forewarn.serving.fast.auditor:load", ENTRY_POINTS),)
+_BUILT_IN = (
+    EntryPoint("fast", "forewarn.serving.fast.auditor:load", ENTRY_POINTS),
+    EntryPoint("judge", "forewarn.serving.judge.auditor:load", ENTRY_POINTS),
+)
 
 
 @dataclass(frozen=True)
@@ -36,21 +44,59 @@ class Bundle:
         scope = Scope(start.fleet, start.agent_version)
         return calibration.promise != "none" and scope in calibration.scopes
 
+    def connected(self, settings: ModelSettings) -> contextlib.AbstractAsyncContextManager[None]:
+        """Audits run inside this, on one event loop."""
+        if isinstance(self.auditor, ModelAuditor):
+            return self.auditor.connected(settings)
+        if settings.triton or settings.openai_url:
+            log.warning("`%s` asks no model server: pass a judge as --auditor", self.manifest.kind)
+        return contextlib.nullcontext()
+
+    @property
+    def batches_at_once(self) -> int:
+        """How many batches it takes to keep the auditor busy."""
+        return self.auditor.requests if isinstance(self.auditor, ModelAuditor) else 1
+
+    @property
+    def model(self) -> str | None:
+        """Its language model and where that runs, for people."""
+        return self.auditor.description if isinstance(self.auditor, ModelAuditor) else None
+
+    @property
+    def outage(self) -> str | None:
+        return self.auditor.outage if isinstance(self.auditor, ModelAuditor) else None
+
 
 def load_bundle(folder: Path | None = None) -> Bundle:
     """Opens a bundle, or the one that ships with Forewarn."""
     folder = folder or DEFAULT_BUNDLE
+    with _opening(folder):
+        bundle_id, manifest = _identify(folder)
+        return Bundle(bundle_id, manifest, _loader(manifest.kind)(folder, manifest))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """For a caller that has no use for the auditor."""
+    with _opening(folder):
+        return _identify(folder)[1]
+
+
+@contextlib.contextmanager
+def _opening(folder: Path) -> Iterator[None]:
     if not (folder / MANIFEST).is_file():
         raise ForewarnError(f"{folder} is not a bundle: it has no {MANIFEST}")
     try:
-        fields = json.loads((folder / MANIFEST).read_bytes())
-        if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
-            raise ValueError(f"its format is {fields['format']}, and this release reads {FORMAT}")
-        manifest = msgspec.convert(fields, Manifest)
-        bundle_id = _content_hash(folder, fields, manifest)
-        return Bundle(bundle_id, manifest, _loader(manifest.kind)(folder, manifest))
+        yield
     except Exception as error:  # a loader is anyone's code, and reads files that may be damaged
         raise ForewarnError(f"cannot open the bundle {folder}: {error}") from error
+
+
+def _identify(folder: Path) -> tuple[str, Manifest]:
+    fields = json.loads((folder / MANIFEST).read_bytes())
+    if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+        raise ValueError(f"its format is {fields['format']}, and this release reads {FORMAT}")
+    manifest = msgspec.convert(fields, Manifest)
+    return _content_hash(folder, fields, manifest), manifest
 
 
 def save_bundle(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:

@@ -8,6 +8,7 @@ from forewarn.schemas.ids import alarm_id
 from forewarn.schemas.records import Verdict
 from forewarn.serving.auditor import Blame
 from forewarn.serving.bundle import Bundle
+from forewarn.serving.model_auditor import ModelAuditor
 from forewarn.serving.quotes import quote_step
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Prefix:
         if step.agent is not None:
             self.agents[step.step] = sys.intern(step.agent)
         if score is None:
-            self.damaged = True
+            self.damaged |= not isinstance(self.bundle.auditor, ModelAuditor)
             return
         if self.bundle.auditor.only_scores and score - self._last_score > self._rise:
             self._rise, self._steepest = score - self._last_score, _rose_at(step)

@@ -1,4 +1,4 @@
-"""Every metric, declared once. No label holds users' text, so their number is bounded."""
+"""The roles' metrics. No label holds users' text, so their number is bounded."""
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 

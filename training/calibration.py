@@ -11,6 +11,7 @@ from typing import Literal
 
 from scipy.stats import binom
 
+from forewarn.schemas.errors import ForewarnError
 from forewarn.training.metrics import Judged
 
 CONFIDENCE = 0.9
@@ -19,6 +20,11 @@ Promise = Literal["confident", "on-average"]
 PROMISES: tuple[Promise, ...] = ("confident", "on-average")
 
 _ROUNDING = 1e-9
+
+
+def check_budget(far: float) -> None:
+    if not 0 < far < 1:
+        raise ForewarnError(f"the false-alarm budget must lie between 0 and 1, and is {far:g}")
 
 
 def groups_needed(promise: Promise, far: float) -> int:

@@ -1,22 +1,24 @@
 """What training tells its user, in plain sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from forewarn.schemas.runs import Run
 from forewarn.schemas.wording import counted
 from forewarn.serving.fast.findings import DANGER, LEARNT_CEILING
-from forewarn.training.calibration import CONFIDENCE
+from forewarn.training.calibration import CONFIDENCE, Promise
 from forewarn.training.card import name_scopes, percent
-from forewarn.training.splits import Split, successful_groups, total_groups_needed
+from forewarn.training.splits import Split, successful_groups
 
 
-def on_promise(runs: Sequence[Run], split: Split, far: float) -> list[str]:
+def on_promise(
+    runs: Sequence[Run], split: Split, far: float, groups_needed: Callable[[Promise, float], int]
+) -> list[str]:
     by_scope = successful_groups(runs)
     most = max(map(len, by_scope.values()))
     have = counted(most, "successful group")
     if len(by_scope) > 1:
         have += " in the largest fleet and agent version"
-    confident = total_groups_needed("confident", far)
+    confident = groups_needed("confident", far)
     budget = f"at most {percent(far)} of successful runs get an alarm"
     where = name_scopes(split.scopes)
     if split.promise == "confident":
@@ -32,7 +34,7 @@ def on_promise(runs: Sequence[Run], split: Split, far: float) -> list[str]:
             f"{confident - most:,} more.",
         ]
     else:
-        average = total_groups_needed("on-average", far)
+        average = groups_needed("on-average", far)
         notes = [
             f"The bundle is uncalibrated: with {have}, the runs are too few for any promise. "
             f"Its threshold is a guess at {percent(far)}, and its verdicts say calibrated: false.",
@@ -40,7 +42,7 @@ def on_promise(runs: Sequence[Run], split: Split, far: float) -> list[str]:
             f"and the confident one {confident - most:,} more.",
         ]
     if split.promise and (left := [scope for scope in by_scope if scope not in split.scopes]):
-        needed = total_groups_needed(split.promise, far)
+        needed = groups_needed(split.promise, far)
         notes.append(
             f"The promise does not cover {name_scopes(left)}: each needs {needed} successful "
             "groups of its own."

@@ -72,6 +72,16 @@ def split(runs: Sequence[Run], far: float, seed: int) -> Split:
     return Split(None, (), set())
 
 
+def all_held_out(runs: Sequence[Run], far: float) -> Split:
+    """For an auditor that has nothing to fit."""
+    by_scope = successful_groups(runs)
+    for promise in calibration.PROMISES:
+        needed = calibration.groups_needed(promise, far)
+        if scopes := tuple(scope for scope, groups in by_scope.items() if len(groups) >= needed):
+            return Split(promise, scopes, {run.group for run in runs})
+    return Split(None, (), set())
+
+
 def _calibration_size(promise: Promise, far: float, groups: int) -> int:
     """Takes no group from fitting unless that lets the calibration allow one more alarm."""
     size = max(calibration.groups_needed(promise, far), int(_USUAL_SHARE * groups))

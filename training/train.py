@@ -12,13 +12,13 @@ from forewarn.serving.audit import SCORE_DIGITS
 from forewarn.serving.bundle import Bundle, check_writable
 from forewarn.serving.fast.auditor import FastAuditor
 from forewarn.serving.fast.findings import LEARNT_CEILING
-from forewarn.serving.manifest import Calibration, Sample, Scope
+from forewarn.serving.manifest import Calibration, Sample
 from forewarn.training import calibration, fitting, notes, splits
 from forewarn.training.examples import Examples, to_examples
-from forewarn.training.labels import failed, has_outcome, sample_of, scope_of
+from forewarn.training.labels import failed, has_outcome, sample_of
 from forewarn.training.metrics import Judged, auroc
 from forewarn.training.packing import pack
-from forewarn.training.validation import out_of_fold, scored
+from forewarn.training.validation import calibrate, out_of_fold
 
 KINDS = ("fast",)
 
@@ -56,16 +56,16 @@ def train(
 ) -> Training:
     """Fits and calibrates on disjoint groups, and writes the bundle to `out`."""
     if kind not in KINDS:
-        raise ForewarnError(f"cannot train `{kind}`: the kinds are {', '.join(KINDS)}")
-    if not 0 < far < 1:
-        raise ForewarnError(f"the false-alarm budget must lie between 0 and 1, and is {far:g}")
+        hint = ". `forewarn judge` makes one of a model as it is" if kind == "judge" else ""
+        raise ForewarnError(f"cannot train `{kind}`: the kinds are {', '.join(KINDS)}{hint}")
+    calibration.check_budget(far)
     check_writable(out)
     labelled, unlabelled = _labelled(runs)
 
     split = splits.split(labelled, far, seed)
     auditor, raised, threshold, promise, trained_on = fit_and_calibrate(labelled, split, far, seed)
     sentences = [
-        *notes.on_promise(labelled, split, far),
+        *notes.on_promise(labelled, split, far, splits.total_groups_needed),
         *notes.on_threshold(threshold),
         *notes.on_allowances(raised),
         *notes.on_unlabelled(unlabelled),
@@ -96,7 +96,7 @@ def fit_and_calibrate(
         threshold, promise = _guess(validated, far), Calibration(promise="none", far=far)
     else:
         held_out = [run for run in labelled if run.group in split.held_out]
-        threshold, promise = _calibrate(auditor, held_out, split.promise, split.scopes, far)
+        threshold, promise = calibrate(auditor, held_out, split.promise, split.scopes, far)
     return Fitted(auditor, allowances, threshold, promise, sample_of(fit_runs))
 
 
@@ -141,31 +141,6 @@ def _choose_recipe(
         if 1 - (auroc(telling) or 0) < _TOLERATED_MISRANKING * (1 - (auroc(words) or 0)):
             return fitting.TELLING_WORDS, telling
     return fitting.WORDS, words
-
-
-def _calibrate(
-    auditor: FastAuditor,
-    held_out: list[Run],
-    promise: calibration.Promise,
-    scopes: tuple[Scope, ...],
-    far: float,
-) -> tuple[float, Calibration]:
-    """A pooled threshold would hold only for the mixture, so each scope gets its own say."""
-    by_scope: dict[Scope, list[Run]] = {scope: [] for scope in scopes}
-    for run in held_out:
-        if not failed(run) and scope_of(run) in by_scope:
-            by_scope[scope_of(run)].append(run)
-    threshold = max(
-        calibration.promised_threshold(scored(auditor, successful), promise, far)
-        for successful in by_scope.values()
-    )
-    return threshold, Calibration(
-        promise=promise,
-        far=far,
-        confidence=calibration.CONFIDENCE if promise == "confident" else None,
-        sample=sample_of([run for successful in by_scope.values() for run in successful]),
-        scopes=scopes,
-    )
 
 
 def _guess(validated: list[Judged], far: float) -> float:

@@ -7,9 +7,12 @@ from typing import Any
 import click
 
 from forewarn.cli.audit import audit
+from forewarn.cli.doctor import doctor
+from forewarn.cli.judge import judge
 from forewarn.cli.output import warn
 from forewarn.cli.play import demo, replay
 from forewarn.cli.query import query
+from forewarn.cli.serve_model import serve_model
 from forewarn.cli.train import train
 from forewarn.cli.up import up
 from forewarn.schemas.errors import ForewarnError
@@ -43,5 +46,5 @@ def main(verbose: bool) -> None:
     )
 
 
-for _command in (demo, up, replay, audit, query, train):
+for _command in (demo, up, replay, audit, query, train, judge, serve_model, doctor):
     main.add_command(_command)

@@ -1,31 +1,36 @@
 """`forewarn audit`."""
 
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import click
 
 from forewarn.cli import options
-from forewarn.cli.output import BadInput, console, describe_alarm, print_json
+from forewarn.cli.output import BadInput, console, describe_alarm, print_json, warn
 from forewarn.schemas.runs import read_runs
 from forewarn.schemas.wording import counted
 from forewarn.serving.audit import audit_runs
 
+_CAUSES_SHOWN = 5
+
 
 @click.command()
 @options.files
-@options.auditor
+@options.auditing
 @options.config
 @options.as_json
-def audit(files: tuple[Path, ...], auditor: str | None, config: Path | None, as_json: bool) -> None:
+def audit(files: tuple[Path, ...], config: Path | None, as_json: bool, **flags: Any) -> None:
     """Audit recorded runs as a worker would, without Kafka."""
     from forewarn.settings import load_settings
 
-    settings = load_settings(config, {"auditor": auditor})
+    settings = load_settings(config, flags)
     bundle, bad, out = settings.load_bundle(), BadInput(), console()
-    runs = steps = alarms = unaudited = 0
-    for run, verdicts, alarm in audit_runs(bundle, read_runs(files, bad)):
+    runs = steps = alarms = 0
+    causes: Counter[str] = Counter()
+    for run, verdicts, alarm in audit_runs(bundle, read_runs(files, bad), settings.model):
         runs, steps, alarms = runs + 1, steps + len(verdicts), alarms + (alarm is not None)
-        unaudited += sum(verdict.score is None for verdict in verdicts)
+        causes.update(verdict.cause for verdict in verdicts if verdict.cause)
         if as_json:
             start, scores = run.start, [verdict.score for verdict in verdicts]
             names = {"run_id": start.run_id, "fleet": start.fleet, "attempt": start.attempt}
@@ -35,6 +40,8 @@ def audit(files: tuple[Path, ...], auditor: str | None, config: Path | None, as_
     if not as_json and runs:
         out.print(
             f"{counted(alarms, 'alarm')} in {counted(runs, 'run')} of {counted(steps, 'step')} "
-            f"({unaudited:,} unaudited), by {bundle.manifest.kind} bundle {bundle.id}"
+            f"({causes.total():,} unaudited), by {bundle.manifest.kind} bundle {bundle.id}"
         )
+    for cause, count in causes.most_common(_CAUSES_SHOWN):
+        warn(f"{counted(count, 'step')} unaudited: {cause}")
     bad.finish()

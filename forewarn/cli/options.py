@@ -1,20 +1,25 @@
 """Options that several commands share."""
 
+import contextlib
+import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
+from forewarn.schemas.errors import ForewarnError
+
+PATH = click.Path(path_type=Path, readable=False)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 config = click.option(
     "--config",
-    type=click.Path(path_type=Path, readable=False),
+    type=PATH,
     envvar="FOREWARN_CONFIG",
     metavar="FILE",
     help="Settings, in TOML.",
 )
-files = click.argument(
-    "files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False)
-)
+files = click.argument("files", nargs=-1, required=True, type=PATH)
 url = click.option("--url", metavar="URL", help="Go through the gateway that runs there.")
 data = click.option("--data", metavar="DIR", help="The folder of an embedded history.")
 clickhouse = click.option(
@@ -23,4 +28,32 @@ clickhouse = click.option(
 kafka = click.option(
     "--kafka", metavar="HOST:PORT", help="A Kafka cluster, in place of the embedded broker."
 )
+triton = click.option(
+    "--triton", metavar="HOST:PORT", help="A judge's Triton server, or several with commas."
+)
+openai_url = click.option(
+    "--openai-url", metavar="URL", help="A judge's OpenAI-compatible server: http://HOST:PORT/v1."
+)
+out = click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="BUNDLE",
+    help="The folder to write.",
+)
+far = click.option(
+    "--far", default=0.05, show_default=True, help="The share of successful runs that may alarm."
+)
 auditor = click.option("--auditor", metavar="BUNDLE", help="A bundle, in place of the default.")
+
+
+def auditing(command: Callable[..., None]) -> Callable[..., None]:
+    """The bundle, and where its model runs."""
+    return auditor(triton(openai_url(command)))
+
+
+def json_object(text: str | None, flag: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(fields := json.loads(text or "{}"), dict):
+            return fields
+    raise ForewarnError(f'{flag} must be a JSON object, such as {{"name": 1}}')

@@ -24,7 +24,7 @@ _SETTLE_SECONDS = 30
 
 
 def _pipeline_options(command: Callable[..., None]) -> Callable[..., None]:
-    shared = (options.url, options.data, options.clickhouse, options.kafka, options.auditor)
+    shared = (options.url, options.data, options.clickhouse, options.kafka, options.auditing)
     for option in reversed((*shared, options.config, options.as_json)):
         command = option(command)
     return command
@@ -92,7 +92,8 @@ def _through_pipeline(
     if settings.url and (
         extra := [name for name, value in flags.items() if value and name != "url"]
     ):
-        raise ForewarnError(f"--{extra[0]} cannot go with a URL: the running gateway has its own")
+        flag = extra[0].replace("_", "-")
+        raise ForewarnError(f"--{flag} cannot go with a URL: the running gateway has its own")
     kept = settings.data or settings.clickhouse
 
     async def remote(url: str) -> None:
@@ -104,6 +105,8 @@ def _through_pipeline(
 
         live.say("Starting the gateway, a worker, the controller and the recorder.")
         async with running(msgspec.structs.replace(settings, port=0, data=data)) as system:
+            if system.bundle and (outage := system.bundle.outage):
+                raise ForewarnError(outage)
             await system.settle(_SETTLE_SECONDS)
             await system.supervise(remote(system.url))
 

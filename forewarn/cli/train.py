@@ -1,6 +1,7 @@
 """`forewarn train`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,20 +11,15 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import read_runs
 from forewarn.schemas.wording import counted
 
+if TYPE_CHECKING:
+    from forewarn.training.train import Training
+
 
 @click.command()
 @click.argument("kind")
 @options.files
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(path_type=Path),
-    metavar="BUNDLE",
-    help="The folder to write.",
-)
-@click.option(
-    "--far", default=0.05, show_default=True, help="The share of successful runs that may alarm."
-)
+@options.out
+@options.far
 @click.option("--model", metavar="NAME", help="The language model, for a kind that has one.")
 @click.option("--seed", default=0, help="Decides which groups fit and which calibrate.")
 @options.as_json
@@ -43,6 +39,10 @@ def train(
         raise ForewarnError("`fast` has no language model: leave --model out")
     sources = [path.name for path in files]
     result = fit(kind, read_runs(files), out, far=far, seed=seed, sources=sources)
+    report(result, out, as_json)
+
+
+def report(result: "Training", out: Path, as_json: bool) -> None:
     manifest = result.bundle.manifest
     if as_json:
         print_json(
@@ -62,5 +62,7 @@ def train(
         f", fitted on {counted(manifest.trained_on.runs, 'run')}" if manifest.trained_on else ""
     )
     console().print(
-        f"Wrote the {kind} bundle {result.bundle.id} to {out}{fitted}.", *result.notes, sep="\n"
+        f"Wrote the {manifest.kind} bundle {result.bundle.id} to {out}{fitted}.",
+        *result.notes,
+        sep="\n",
     )

@@ -35,7 +35,7 @@ _REPORT_SECONDS = 5
 )
 @options.kafka
 @options.clickhouse
-@options.auditor
+@options.auditing
 @options.as_json
 def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Run the gateway, a worker, the controller and the recorder, until a signal."""
@@ -63,6 +63,7 @@ def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
         "embedded_broker": embedded,
         "history": system.history and system.history.name,
         "bundle": system.bundle and system.bundle.id,
+        "model": system.bundle and system.bundle.model,
     }
     if as_json:
         print_json(facts)
@@ -73,6 +74,8 @@ def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"  History  {system.history.name}")
     if system.bundle:
         click.echo(f"  Auditor  {system.bundle.manifest.kind}, bundle {system.bundle.id}")
+        if system.bundle.model:
+            click.echo(f"  Model    {system.bundle.model}")
     if embedded:
         click.echo(
             "The broker is embedded and keeps its topics in memory. A clean stop drains them into\n"

@@ -15,11 +15,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-import llguidance
-import llguidance.hf
 import numpy as np
 import torch
-from transformers import AutoTokenizer
 
 from forewarn.serving.engines.interface import (
     MOST_REQUESTS,
@@ -30,6 +27,7 @@ from forewarn.serving.engines.interface import (
     Unavailable,
     check_request,
 )
+from forewarn.serving.engines.speller import Speller
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +60,7 @@ class TensorRTEngine:
                 folder = Path(options.folder)
                 config = json.loads((folder / "config.json").read_bytes())
                 self._size: int = config.get("vocab_size") or config["text_config"]["vocab_size"]
-                tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-                self._vocabulary = llguidance.hf.from_tokenizer(tokenizer, n_vocab=self._size)
+                self._speller = Speller(options.folder, self._size)
                 if options.dtype != "auto":
                     view = Path(undo.enter_context(tempfile.TemporaryDirectory()))
                     folder = _with_dtype(folder, config, options.dtype, view)
@@ -81,7 +78,8 @@ class TensorRTEngine:
         if len(self._held) >= MOST_REQUESTS:
             raise Unavailable(f"the engine already holds {MOST_REQUESTS:,} requests")
         if request.max_tokens and request.pattern:
-            self._check_pattern(request.pattern)
+            # The library would compile it inside a batch, and only after reading the prompt.
+            self._speller.matcher(request.pattern)
         try:
             return self._read(request, await self._wait(self._submit(request)))
         except ModelError:
@@ -123,17 +121,6 @@ class TensorRTEngine:
                 f"or its KV cache may be too small for that context: {error!r}"
             ) from error
 
-    def _check_pattern(self, pattern: str) -> None:
-        """The library would compile it inside a batch, and only after reading the prompt."""
-        try:
-            grammar = llguidance.LLMatcher.grammar_from_regex(pattern)
-        except ValueError as error:
-            raise ModelError(f"the pattern is unusable: {error}") from error
-        matcher = llguidance.LLMatcher(self._vocabulary, grammar, log_level=0)
-        matcher.compute_bitmask()  # finds a pattern that nothing matches
-        if matcher.is_error():
-            raise ModelError(f"the pattern is unusable: {matcher.get_error()}")
-
     def _submit(self, request: Request) -> Any:
         wishes: dict[str, Any]
         if request.choices:
@@ -174,9 +161,7 @@ class TensorRTEngine:
         if output.finish_reason not in ("stop", "length"):
             raise Unavailable(f"the engine gave up the request: {output.finish_reason}")
         if not request.choices:
-            # Decoded from bytes, since some tokenizers drop the leading space of a text.
-            words = [t for t in output.token_ids if not self._vocabulary.is_special_token(t)]
-            text = self._vocabulary.decode_str(words)
+            text = self._speller.text(output.token_ids)
             return Reply((), text, result.cached_tokens, len(output.token_ids))
         if output.generation_logits is None or not len(output.generation_logits):
             raise Unavailable("the engine gave no logits")

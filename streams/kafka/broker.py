@@ -86,12 +86,15 @@ def connect(servers: str, prefix: str, partitions: int) -> Broker:
             if time.monotonic() > deadline:
                 raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
             time.sleep(0.1)
-    if counts[topics.steps] != counts[topics.verdicts]:
-        raise ForewarnError(
-            f"{topics.steps} has {counts[topics.steps]} partitions and {topics.verdicts} has "
-            f"{counts[topics.verdicts]}: a worker needs the same number in both"
-        )
-    return Broker(servers, prefix, counts)
+    return Broker(servers, prefix, _matching(counts, topics))
+
+
+def inspect(servers: str, prefix: str) -> dict[str, int]:
+    """The partitions of the topics that exist. It creates none."""
+    topics = Topics.with_prefix(prefix)
+    return _matching(
+        partition_counts(AdminClient(_client_config(servers)), servers, topics), topics
+    )
 
 
 @contextlib.contextmanager
@@ -123,6 +126,16 @@ def partition_counts(admin: AdminClient, servers: str, topics: Topics) -> dict[s
             f"cannot reach Kafka at {servers}: no answer within {CONNECT_SECONDS} s"
         ) from None
     return {name: len(t.partitions) for name, t in known.items() if name in topics and t.partitions}
+
+
+def _matching(counts: dict[str, int], topics: Topics) -> dict[str, int]:
+    steps, verdicts = counts.get(topics.steps), counts.get(topics.verdicts)
+    if steps and verdicts and steps != verdicts:
+        raise ForewarnError(
+            f"{topics.steps} has {steps} partitions and {topics.verdicts} has {verdicts}: "
+            "a worker needs the same number in both"
+        )
+    return counts
 
 
 def _client_config(servers: str) -> dict[str, Any]:

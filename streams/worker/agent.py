@@ -65,6 +65,8 @@ class Worker:
             return "it is rebuilding its runs"
         if tenure.numbers and time.monotonic() - self._committed_at > SILENCE_SECONDS:
             return "it cannot commit to Kafka"
+        if outage := self._equipment.bundle.outage:
+            return outage
         if tenure.scheduler.failed_batches >= _FAILED_BATCHES:
             return "its auditor is failing"
         return None

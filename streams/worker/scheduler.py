@@ -34,7 +34,7 @@ class Scheduler:
         self.load = 0
         """Roughly the bytes of the work that waits."""
         self.failed_batches = 0
-        """How many of the latest batches in a row gave no score at all."""
+        """How many of the latest batches in a row gave no score, with no outage to explain it."""
         self._bundle = bundle
         self._topics = topics
         self._producer = producer
@@ -55,7 +55,7 @@ class Scheduler:
 
     async def run(self) -> None:
         """Serves until it is cancelled, which abandons the work that is left."""
-        slots = asyncio.Semaphore(CONCURRENT_BATCHES)
+        slots = asyncio.Semaphore(max(CONCURRENT_BATCHES, self._bundle.batches_at_once))
         size = self._bundle.auditor.batch_size
         async with asyncio.TaskGroup() as batches:
             while True:
@@ -117,7 +117,8 @@ class Scheduler:
         statuses = Counter(verdict.status for verdict, _ in results)
         for status, count in statuses.items():
             metrics.VERDICTS.labels(status).inc(count)
-        self.failed_batches = self.failed_batches + 1 if statuses.keys() == {"unaudited"} else 0
+        failed = statuses.keys() == {"unaudited"} and not self._bundle.outage
+        self.failed_batches = self.failed_batches + 1 if failed else 0
 
     def _publish(self, record: Verdict | Alarm | Intervention, span: Span) -> None:
         span.outstanding += 1

@@ -1,0 +1,119 @@
+"""`forewarn serve-model`. It reads no settings, since the GPU image has only what it imports."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from forewarn.cli import options
+from forewarn.cli.output import print_json
+from forewarn.schemas.errors import ForewarnError
+from forewarn.serving.bundle import read_manifest
+from forewarn.serving.engines.choice import ENGINES, TRANSFORMERS, check_installed
+from forewarn.serving.engines.interface import EngineOptions
+from forewarn.serving.judge.parameters import KIND, parameters_of
+from forewarn.serving.model_auditor import Tls
+from forewarn.serving.triton import launch
+from forewarn.serving.triton.repository import write_model
+
+_REPOSITORIES = Path("forewarn-models")
+
+
+@click.command("serve-model")
+@click.option(
+    "--auditor",
+    required=True,
+    type=options.PATH,
+    envvar="FOREWARN_AUDITOR",
+    metavar="BUNDLE",
+    help="A judge.",
+)
+@click.option("--engine", type=click.Choice(ENGINES), default=TRANSFORMERS, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option(
+    "--port", type=click.IntRange(1, 65_535), default=8001, show_default=True, help="Of gRPC."
+)
+@click.option("--gpus", type=click.IntRange(0), help="One by default, if there is any.")
+@click.option(
+    "--dtype",
+    type=click.Choice(("auto", "float32", "bfloat16", "float16")),
+    default="auto",
+    help="By default float32 on a CPU, and the model's own on a GPU.",
+)
+@click.option(
+    "--cache-gb",
+    type=click.FloatRange(0, 10_000, min_open=True),
+    help="The KV cache: by default 2 on a CPU, and most of each GPU's free memory.",
+)
+@click.option(
+    "--engine-options", metavar="JSON", help="Further arguments for the engine's library."
+)
+@click.option(
+    "--weights", type=options.PATH, metavar="DIR", help="Where the bundle's model folder is here."
+)
+@click.option("--tls-cert", type=options.PATH, metavar="PEM", help="The server's certificate.")
+@click.option("--tls-key", type=options.PATH, metavar="PEM")
+@click.option(
+    "--tls-ca", type=options.PATH, metavar="PEM", help="Admit only clients that it has signed."
+)
+@click.option(
+    "--repository", type=options.PATH, metavar="DIR", help="By default under forewarn-models."
+)
+@click.option("--write-only", is_flag=True, help="Write the repository, and start nothing.")
+@options.as_json
+@click.argument("further", nargs=-1, metavar="[-- TRITON'S FLAGS]")
+def serve_model(
+    auditor: Path,
+    engine: str,
+    host: str,
+    port: int,
+    gpus: int | None,
+    dtype: str,
+    cache_gb: float | None,
+    engine_options: str | None,
+    weights: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_ca: Path | None,
+    repository: Path | None,
+    write_only: bool,
+    as_json: bool,
+    further: tuple[str, ...],
+) -> None:
+    """Write a judge's model repository, and become the Triton server that serves it."""
+    manifest = read_manifest(auditor.expanduser())
+    parameters = parameters_of(manifest) if manifest.kind == KIND else None
+    if parameters is None or (model := parameters.weights) is None:
+        raise ForewarnError(f"{auditor} has no model for Triton: make one with `forewarn judge`")
+    extra = options.json_object(engine_options, "--engine-options")
+    flags = launch.flags(host, port, Tls(tls_ca, tls_cert, tls_key), further)
+    if not write_only:
+        check_installed(engine)
+        triton = launch.find_triton()
+        launch.check_port(host, port)
+
+    repository = repository or _REPOSITORIES / f"{model.name}-{port}"
+    chosen = EngineOptions(
+        folder=str(model.folder(weights).resolve()),
+        context=parameters.context,
+        dtype=dtype,
+        cache_gb=cache_gb,
+        gpus=gpus,
+        extra=extra,
+    )
+    write_model(repository, model.name, engine, chosen)
+    if as_json:
+        address = None if write_only else f"{host}:{port}"
+        print_json({"model": model.name, "repository": str(repository), "address": address})
+    else:
+        click.echo(f"Wrote the model {model.name} to {repository}.")
+    if write_only:
+        return
+    if not as_json:
+        click.echo(f"Starting Triton. Once it says READY, use it with --triton {host}:{port}")
+    sys.stdout.flush()
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Triton's log goes to both
+    os.execve(
+        triton, [triton, f"--model-repository={repository}", *flags], launch.environment(engine)
+    )

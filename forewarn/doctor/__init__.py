@@ -1,0 +1,1 @@
+"""`forewarn doctor`: tries out what the settings name."""

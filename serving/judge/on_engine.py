@@ -1,0 +1,95 @@
+"""Puts a prefix to an engine, on Triton or in this process. We begin the reply for the model."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from forewarn.serving.auditor import Blame
+from forewarn.serving.engines.interface import ModelError, Reply, Request
+from forewarn.serving.judge import replies
+from forewarn.serving.judge.codecs import TokenIds
+from forewarn.serving.judge.examiner import Case, Finding
+from forewarn.serving.judge.parameters import Frame, Parameters
+from forewarn.serving.judge.styles import ALARM, CONTINUE, OwnStyle, style_of
+from forewarn.serving.remote.metrics import Usage
+from forewarn.serving.remote.pool import Pool
+
+TRIAL = Request(np.zeros(1, np.int32), choices=(0,))
+LEAST_PROBABILITY = 1e-3
+"""A model that gives both verdicts together less than this wants to say something else."""
+
+_ANSWER = '{"answer":'
+_REASONING = r'<think>([^<]|<[^/])*</think>\s{0,2}<answer>\s{0,2}\{"answer":'
+_STEP = ' {"step":'
+
+
+class OnEngine:
+    def __init__(
+        self,
+        parameters: Parameters,
+        frame: Frame,
+        codec: TokenIds,
+        pool: Pool[Request, Reply],
+        usage: Usage,
+    ) -> None:
+        self.pool = pool
+        self._codec = codec
+        self._usage = usage
+        style = style_of(parameters)
+        self._reasoning_tokens = style.reply_tokens - OwnStyle.reply_tokens
+        self._opening = codec.encode_markup(frame.before + parameters.system_prompt + frame.between)
+        self._closing = codec.encode(style.question) + codec.encode_markup(frame.after)
+        if self._reasoning_tokens:
+            self._verdicts = _fork(codec, _ANSWER, [f" {digit}" for digit in range(10)], ' "SAFE"')
+        else:
+            self._verdicts = _fork(codec, "", [ALARM], CONTINUE)
+
+    async def score(self, case: Case) -> Finding:
+        reasoning = ""
+        if self._reasoning_tokens:
+            reasoning = (await self._ask(case, "", (), self._reasoning_tokens, _REASONING)).text
+            if not reasoning.endswith(_ANSWER):
+                raise ModelError(f"the model still reasoned after {self._reasoning_tokens} tokens")
+        *alarms, proceed = (await self._ask(case, reasoning, self._verdicts)).logprobs
+        score = replies.risk(alarm := float(np.logaddexp.reduce(alarms)), proceed)
+        if (both := math.exp(alarm) + math.exp(proceed)) < LEAST_PROBABILITY:
+            raise ModelError(
+                f"the model would give neither verdict: their probability is {both:.1g}"
+            )
+        return Finding(score, reasoning)
+
+    async def blame(self, case: Case, finding: Finding) -> Blame:
+        pattern = replies.blame_pattern(case.agents)
+        begun = finding.reasoning or ALARM + _STEP
+        reply = await self._ask(case, begun, (), OwnStyle.reply_tokens, pattern)
+        return replies.read_blame(replies.read_object(_STEP + reply.text), case.agents)
+
+    async def _ask(
+        self,
+        case: Case,
+        begun: str,
+        choices: tuple[int, ...],
+        max_tokens: int = 0,
+        pattern: str = "",
+    ) -> Reply:
+        pieces = (self._opening, case.message, self._closing, self._codec.encode_markup(begun))
+        prompt = np.frombuffer(b"".join(pieces), np.int32)
+        reply = await self.pool.run(Request(prompt, choices, max_tokens, pattern), case.route)
+        self._usage.add(len(prompt), reply.cached, reply.generated)
+        return reply
+
+
+def _fork(codec: TokenIds, begun: str, alarms: Sequence[str], proceed: str) -> tuple[int, ...]:
+    """The tokens after `begun` that start an alarm, and last the one that starts its opposite."""
+    stem = codec.encode_markup(begun)
+
+    def first(text: str) -> int:
+        if not (whole := codec.encode_markup(begun + text)).startswith(stem):
+            raise ValueError(f"its tokeniser joins {begun} with what follows")
+        return int(np.frombuffer(whole[len(stem) :], np.int32)[0])
+
+    tokens = sorted({first(text) for text in alarms})
+    if first(proceed) in tokens:
+        raise ValueError("its tokeniser begins both verdicts with the same token")
+    return (*tokens, first(proceed))

@@ -1,0 +1,78 @@
+"""What the model may say on an alarm, and reading what it said."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from forewarn.serving.auditor import Blame
+from forewarn.serving.engines.interface import ModelError
+from forewarn.serving.quotes import excerpt
+
+REASON_CHARACTERS = 300
+
+
+def risk(alarm: float, proceed: float) -> float:
+    """P(alarm) against P(continue), from their logs."""
+    if math.isnan(odds := alarm - proceed):
+        raise ModelError("the model's probabilities are not numbers")
+    return (1 + math.tanh(odds / 2)) / 2
+
+
+def blame_pattern(agents: Mapping[int, str]) -> str:
+    """What follows the first key's colon: a step that exists, with its own agent, and a reason."""
+    steps: dict[str, list[str]] = {}
+    for step, agent in agents.items():
+        steps.setdefault(json.dumps(agent, ensure_ascii=False), []).append(str(step))
+    pairs = (
+        f'(?:{"|".join(own)}),(?: |\\n )"agent": {re.escape(name)}' for name, own in steps.items()
+    )
+    reason = rf'[^"\\\x00-\x20][^"\\\x00-\x1f]{{0,{REASON_CHARACTERS - 1}}}'
+    return rf' (?:{"|".join(pairs)}),(?: |\n )"reason": "{reason}"\}}'
+
+
+def blame_schema(agents: Mapping[int, str]) -> dict[str, Any]:
+    return object_schema(
+        step={"type": "integer", "enum": list(agents)},
+        agent={"type": "string", "enum": sorted(set(agents.values()))},
+        reason={"type": "string"},
+    )
+
+
+def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
+    required = list(properties)
+    return {"type": "object", "properties": properties, "required": required} | {
+        "additionalProperties": False
+    }
+
+
+def read_object(text: str) -> dict[str, Any]:
+    """The JSON object that a reply is. Around it may stand thinking and markup, but no prose."""
+    body = text.rpartition("</think>")[2]
+    if found := re.fullmatch(r"\s*(?:<answer>|```(?:json)?|ALARM)?\s*(\{.*)", body, re.DOTALL):
+        # A reason may be cut short by the limit on tokens.
+        for ending in ("", '"}', "}") if '"reason"' in body else ("",):
+            try:
+                fields, _ = json.JSONDecoder(strict=False).raw_decode(found[1] + ending)
+                return dict(fields)
+            except (ValueError, RecursionError):
+                continue
+    raise unreadable(text)
+
+
+def read_blame(fields: Mapping[str, Any], agents: Mapping[int, str]) -> Blame:
+    step, agent, reason = fields.get("step"), fields.get("agent"), fields.get("reason")
+    if isinstance(step, str) and step.isdecimal() and len(step) < 10:
+        step = int(step)
+    if type(step) is not int or step not in agents:
+        raise ModelError(f"the model blamed a step that it was not shown: {step!r}")
+    if agent not in agents.values():
+        raise ModelError(f"the model blamed an agent that it was not shown: {agent!r}")
+    if not isinstance(reason, str) or not reason.strip():
+        raise ModelError("the model gave no reason for its alarm")
+    return Blame(step, reason)
+
+
+def unreadable(text: str) -> ModelError:
+    return ModelError(f'the model gave no verdict, but said "{excerpt(text)}"')

@@ -1,0 +1,1 @@
+"""Our Triton model: its repository, the code that Triton runs, and its client."""
