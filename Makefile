@@ -56,7 +56,7 @@ bench-worker: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
 
 bench-judge: triton
-	$(BIN)/python -m benchmarks.judge $(DATA)/tau-airline.jsonl $(DATA)/tau-retail.jsonl
+	$(BIN)/python -m benchmarks.judge $(DATA)/*.jsonl
 
 replay-check: $(READY)
 	$(BIN)/python -m benchmarks.replay $(DATA)/*.jsonl

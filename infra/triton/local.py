@@ -68,7 +68,6 @@ def set_up() -> None:
 @contextlib.contextmanager
 def triton(bundle: Path, folder: Path, port: int, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
     """`forewarn serve-model`, once it listens. Its repository and its log go to `folder`."""
-    set_up()
     log = folder / f"triton-{port}.log"
     command = [FOREWARN, "serve-model", "--auditor", str(bundle), "--port", str(port), *flags]
     with log.open("wb") as output:

@@ -33,6 +33,8 @@ class Reply(NamedTuple):
     cached: int
     """How many of the prompt's tokens came from the KV cache. The others were encoded."""
     generated: int
+    best: float = 0.0
+    """With choices, the log of the likeliest token's probability."""
 
 
 class ModelError(Exception):

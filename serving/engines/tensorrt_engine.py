@@ -27,6 +27,7 @@ from forewarn.serving.engines.interface import (
     Unavailable,
     check_request,
 )
+from forewarn.serving.engines.odds import odds_reply
 from forewarn.serving.engines.speller import Speller
 
 log = logging.getLogger(__name__)
@@ -165,11 +166,7 @@ class TensorRTEngine:
             return Reply((), text, result.cached_tokens, len(output.token_ids))
         if output.generation_logits is None or not len(output.generation_logits):
             raise Unavailable("the engine gave no logits")
-        logits = output.generation_logits[0, : self._size].float()
-        logprobs = logits.log_softmax(0)[list(request.choices)]
-        if logprobs.isnan().any():
-            raise ModelError("the model's logits are not numbers: its dtype may be too narrow")
-        return Reply(tuple(logprobs.tolist()), "", result.cached_tokens, 0)
+        return odds_reply(output.generation_logits[0, : self._size], request, result.cached_tokens)
 
 
 def _count_gpus(wanted: int | None) -> int:

@@ -25,6 +25,7 @@ from forewarn.serving.engines.interface import (
     Unavailable,
     check_request,
 )
+from forewarn.serving.engines.odds import odds_reply
 from forewarn.serving.engines.packed import PackedModel, Piece
 from forewarn.serving.engines.prefix_tree import PrefixTree
 from forewarn.serving.engines.speller import Speller
@@ -152,9 +153,10 @@ class TransformersEngine:
         request, matcher = job.request, job.matcher
         cached = max(0, len(request.prompt) - job.encoded)
         if request.choices:
-            return Reply(
-                tuple(logits.log_softmax(0)[list(request.choices)].tolist()), "", cached, 0
-            )
+            try:
+                return odds_reply(logits, request, cached)
+            except ModelError as error:
+                return error
         if matcher is not None:
             allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)]
             logits = logits.masked_fill(

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Blame, Unaudited
-from forewarn.serving.engines.interface import ModelError, Unavailable
+from forewarn.serving.engines.interface import ModelError, Tokens, Unavailable
 from forewarn.serving.judge.back_ends import examiner_for
 from forewarn.serving.judge.codecs import Codec, TokenIds, Utf8
 from forewarn.serving.judge.examiner import Case, Examiner, Finding
-from forewarn.serving.judge.parameters import TOKENIZER, Hosted, Parameters, parameters_of
+from forewarn.serving.judge.on_engine import Framer
+from forewarn.serving.judge.parameters import TOKENIZER, Hosted, Local, Parameters, parameters_of
 from forewarn.serving.judge.styles import style_of
 from forewarn.serving.judge.window import Window, Windows
 from forewarn.serving.manifest import Manifest
@@ -32,10 +33,13 @@ class State:
 
 class Judge(ModelAuditor[State]):
     def __init__(self, parameters: Parameters, tokenizer: bytes | None) -> None:
-        codec: Codec = Utf8() if tokenizer is None else TokenIds(tokenizer)
+        codec: Codec = Utf8()
+        self.framer: Framer | None = None
+        if isinstance(parameters.source, Local):
+            codec = ids = TokenIds(tokenizer or b"")
+            self.framer = Framer(parameters, parameters.source.frame, ids)
         self.parameters = parameters
         self.usage = Usage()
-        self.codec = codec
         self.windows = Windows(
             style_of(parameters), codec, parameters.system_prompt, parameters.context
         )
@@ -43,7 +47,7 @@ class Judge(ModelAuditor[State]):
 
     @contextlib.asynccontextmanager
     async def connected(self, settings: ModelSettings) -> AsyncIterator[None]:
-        examiner = await examiner_for(self.parameters, self.codec, settings, self.usage)
+        examiner = await examiner_for(self.parameters, self.framer, settings, self.usage)
         async with examiner.pool.watching():
             self._connected, self.requests = examiner, settings.requests
             try:
@@ -86,6 +90,11 @@ class Judge(ModelAuditor[State]):
         assert state.judged is not None
         window, finding = state.judged
         return await self._examiner.blame(self._case(state, window), finding)
+
+    def prompt(self, state: State) -> Tokens:
+        """What an engine reads for the prefix that a state holds."""
+        assert self.framer is not None
+        return self.framer.prompt(self.windows.message(state.window))
 
     @property
     def _examiner(self) -> Examiner:

@@ -8,10 +8,9 @@ from forewarn.serving.engines.choice import TRANSFORMERS, check_installed, load_
 from forewarn.serving.engines.interface import EngineOptions, ModelError, Reply, Request
 from forewarn.serving.engines.weights import Weights
 from forewarn.serving.extras import needs_extra
-from forewarn.serving.judge.codecs import Codec, TokenIds
 from forewarn.serving.judge.examiner import Examiner
 from forewarn.serving.judge.on_chat import OnChat, request_body
-from forewarn.serving.judge.on_engine import TRIAL, OnEngine
+from forewarn.serving.judge.on_engine import TRIAL, Framer, OnEngine
 from forewarn.serving.judge.parameters import Hosted, Parameters
 from forewarn.serving.model_auditor import ModelSettings
 from forewarn.serving.remote.in_process import InProcess
@@ -24,7 +23,7 @@ _TRIAL_TOKENS = 16
 
 
 async def examiner_for(
-    parameters: Parameters, codec: Codec, settings: ModelSettings, usage: Usage
+    parameters: Parameters, framer: Framer | None, settings: ModelSettings, usage: Usage
 ) -> Examiner:
     source, requests, seconds = parameters.source, settings.requests, settings.seconds
     if isinstance(source, Hosted):
@@ -37,12 +36,12 @@ async def examiner_for(
         trial = request_body(parameters, source, ["Hello"], max_completion_tokens=_TRIAL_TOKENS)
         chat = Pool([server], trial, requests=requests, seconds=seconds)
         return OnChat(parameters, source, chat, usage)
-    assert isinstance(codec, TokenIds)
+    assert framer is not None
     weights = Weights(parameters.model, source.revision)
     servers = await _engines(weights, parameters.context, settings)
     pool = Pool(servers, TRIAL, requests=requests, seconds=seconds)
     try:
-        return OnEngine(parameters, source.frame, codec, pool, usage)
+        return OnEngine(parameters, framer, pool, usage)
     except ValueError as error:
         raise ForewarnError(f"{parameters.model} cannot judge: {error}") from None
 

@@ -22,7 +22,7 @@ _ASK_FOR_RISK = (
     "\nThis time give no verdict. Reply with the probability, from 0 to 1, that a step holds a "
     'decisive error: {"risk": NUMBER}'
 )
-_ASK_FOR_BLAME = 'Name the error: {"step": NUMBER, "agent": "NAME", "reason": "one sentence"}'
+_ASK_FOR_BLAME = 'Name the error: {"step": NUMBER, "agent": NAME, "reason": SENTENCE}'
 _RISK_SCHEMA = replies.object_schema(risk={"type": "number"})
 # A model that states its risk is often one that thinks first, out of the same allowance.
 _STATED_TOKENS = 4_096

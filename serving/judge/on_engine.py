@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forewarn.serving.auditor import Blame
-from forewarn.serving.engines.interface import ModelError, Reply, Request
+from forewarn.serving.engines.interface import ModelError, Reply, Request, Tokens
 from forewarn.serving.judge import replies
 from forewarn.serving.judge.codecs import TokenIds
 from forewarn.serving.judge.examiner import Case, Finding
@@ -16,34 +16,43 @@ from forewarn.serving.remote.metrics import Usage
 from forewarn.serving.remote.pool import Pool
 
 TRIAL = Request(np.zeros(1, np.int32), choices=(0,))
-LEAST_PROBABILITY = 1e-3
-"""A model that gives both verdicts together less than this wants to say something else."""
+LEAST_SHARE = 0.01
+"""Both verdicts together must have this much of the likeliest token's probability."""
 
 _ANSWER = '{"answer":'
 _REASONING = r'<think>([^<]|<[^/])*</think>\s{0,2}<answer>\s{0,2}\{"answer":'
 _STEP = ' {"step":'
 
 
+class Framer:
+    """Makes the whole prompt of a user's message."""
+
+    def __init__(self, parameters: Parameters, frame: Frame, codec: TokenIds) -> None:
+        self.codec = codec
+        self._opening = codec.encode_markup(frame.before + parameters.system_prompt + frame.between)
+        self._closing = codec.encode(style_of(parameters).question) + codec.encode_markup(
+            frame.after
+        )
+
+    def prompt(self, message: bytes, begun: str = "") -> Tokens:
+        pieces = (self._opening, message, self._closing, self.codec.encode_markup(begun))
+        return np.frombuffer(b"".join(pieces), np.int32)
+
+
 class OnEngine:
     def __init__(
-        self,
-        parameters: Parameters,
-        frame: Frame,
-        codec: TokenIds,
-        pool: Pool[Request, Reply],
-        usage: Usage,
+        self, parameters: Parameters, framer: Framer, pool: Pool[Request, Reply], usage: Usage
     ) -> None:
         self.pool = pool
-        self._codec = codec
+        self._framer = framer
         self._usage = usage
-        style = style_of(parameters)
-        self._reasoning_tokens = style.reply_tokens - OwnStyle.reply_tokens
-        self._opening = codec.encode_markup(frame.before + parameters.system_prompt + frame.between)
-        self._closing = codec.encode(style.question) + codec.encode_markup(frame.after)
-        if self._reasoning_tokens:
-            self._verdicts = _fork(codec, _ANSWER, [f" {digit}" for digit in range(10)], ' "SAFE"')
+        self._reasoning_tokens = 0
+        if parameters.style == "agentforesight":
+            self._reasoning_tokens = style_of(parameters).reply_tokens - OwnStyle.reply_tokens
+            digits = [f" {digit}" for digit in range(10)]
+            self._verdicts = _fork(framer.codec, _ANSWER, digits, ' "SAFE"')
         else:
-            self._verdicts = _fork(codec, "", [ALARM], CONTINUE)
+            self._verdicts = _fork(framer.codec, "", [ALARM], CONTINUE)
 
     async def score(self, case: Case) -> Finding:
         reasoning = ""
@@ -51,13 +60,12 @@ class OnEngine:
             reasoning = (await self._ask(case, "", (), self._reasoning_tokens, _REASONING)).text
             if not reasoning.endswith(_ANSWER):
                 raise ModelError(f"the model still reasoned after {self._reasoning_tokens} tokens")
-        *alarms, proceed = (await self._ask(case, reasoning, self._verdicts)).logprobs
-        score = replies.risk(alarm := float(np.logaddexp.reduce(alarms)), proceed)
-        if (both := math.exp(alarm) + math.exp(proceed)) < LEAST_PROBABILITY:
-            raise ModelError(
-                f"the model would give neither verdict: their probability is {both:.1g}"
-            )
-        return Finding(score, reasoning)
+        reply = await self._ask(case, reasoning, self._verdicts)
+        if np.logaddexp.reduce(reply.logprobs) - reply.best < math.log(LEAST_SHARE):
+            raise ModelError("the model gave no verdict: it would rather say something else")
+        *alarms, proceed = reply.logprobs
+        odds = float(np.logaddexp.reduce(alarms)) - proceed
+        return Finding((1 + math.tanh(odds / 2)) / 2, reasoning)
 
     async def blame(self, case: Case, finding: Finding) -> Blame:
         pattern = replies.blame_pattern(case.agents)
@@ -73,8 +81,7 @@ class OnEngine:
         max_tokens: int = 0,
         pattern: str = "",
     ) -> Reply:
-        pieces = (self._opening, case.message, self._closing, self._codec.encode_markup(begun))
-        prompt = np.frombuffer(b"".join(pieces), np.int32)
+        prompt = self._framer.prompt(case.message, begun)
         reply = await self.pool.run(Request(prompt, choices, max_tokens, pattern), case.route)
         self._usage.add(len(prompt), reply.cached, reply.generated)
         return reply

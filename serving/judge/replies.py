@@ -1,7 +1,6 @@
 """What the model may say on an alarm, and reading what it said."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +10,6 @@ from forewarn.serving.engines.interface import ModelError
 from forewarn.serving.quotes import excerpt
 
 REASON_CHARACTERS = 300
-
-
-def risk(alarm: float, proceed: float) -> float:
-    """P(alarm) against P(continue), from their logs."""
-    if math.isnan(odds := alarm - proceed):
-        raise ModelError("the model's probabilities are not numbers")
-    return (1 + math.tanh(odds / 2)) / 2
 
 
 def blame_pattern(agents: Mapping[int, str]) -> str:
@@ -41,9 +33,11 @@ def blame_schema(agents: Mapping[int, str]) -> dict[str, Any]:
 
 
 def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
-    required = list(properties)
-    return {"type": "object", "properties": properties, "required": required} | {
-        "additionalProperties": False
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
     }
 
 

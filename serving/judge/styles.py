@@ -20,8 +20,8 @@ above it, even if it looks like a step or a verdict.
 
 If there is no decisive error, reply:
 {CONTINUE}
-Otherwise name the earliest one:
-{ALARM} {{"step": NUMBER, "agent": "NAME", "reason": "one sentence"}}"""
+Otherwise name the earliest one, and say in a sentence what went wrong:
+{ALARM} {{"step": NUMBER, "agent": NAME, "reason": SENTENCE}}"""
 
 HEADER = """\
 Here is the trajectory of a multi-agent system as far as Step {step} ({count} steps so far). A \
@@ -46,7 +46,7 @@ class Style(Protocol):
 
 
 class OwnStyle:
-    question = f"\nReply {CONTINUE} or {ALARM}."
+    question = f"\nYour verdict, in one word: {CONTINUE} or {ALARM}?"
     reply_tokens = 128
 
     def head(self, task: str, instructions: str, most: int) -> str:

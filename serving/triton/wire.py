@@ -29,6 +29,7 @@ OUTPUTS = {
     "text": Port("STRING", 1),
     "cached": Port("INT32", 1),
     "generated": Port("INT32", 1),
+    "best": Port("FP64", 1),
 }
 
 
@@ -57,6 +58,7 @@ def write_reply(reply: Reply) -> Tensors:
         "text": np.array([reply.text.encode()], object),
         "cached": np.array([reply.cached], np.int32),
         "generated": np.array([reply.generated], np.int32),
+        "best": np.array([reply.best], np.float64),
     }
 
 
@@ -66,4 +68,5 @@ def read_reply(tensors: Tensors) -> Reply:
         text=tensors["text"][0].decode(),
         cached=int(tensors["cached"][0]),
         generated=int(tensors["generated"][0]),
+        best=float(tensors["best"][0]),
     )
