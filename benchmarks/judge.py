@@ -64,10 +64,10 @@ class Timed:
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default=TRIAL_MODEL, show_default=True)
 @click.option("--random-7b", is_flag=True, help="Qwen2.5-7B's shape, with --model's tokeniser.")
-@click.option("--runs", "count", default=6, show_default=True)
+@click.option("--runs", "count", default=4, show_default=True)
 @click.option("--side-by-side", default=2, show_default=True, help="Runs audited at once.")
 @click.option(
-    "--every", default=12, show_default=True, help="The loop takes one prefix in so many."
+    "--every", default=14, show_default=True, help="The loop takes one prefix in so many."
 )
 @click.option("--triton/--no-triton", "served", default=True)
 @click.option("--engine", type=click.Choice(ENGINES), default=TRANSFORMERS, help="Of Triton.")
@@ -92,9 +92,11 @@ def main(
             make_judge(Recipe(model=model), ModelSettings(), scratch / "judge").bundle
         )
         long_runs = [run for run in read_runs(files) if len(run.steps) >= LEAST_STEPS]
-        runs = _spread(sorted(long_runs, key=lambda run: _own_tokens(judge, run)), count)
+        # The loop has no way to read a run that outgrows the context.
+        fitting = [run for run in long_runs if _own_tokens(judge, run) <= judge.parameters.context]
+        runs = _spread(sorted(fitting, key=lambda run: _own_tokens(judge, run)), count)
         prompts = [prompt for run in runs for prompt in _prompts(judge, run)][every // 2 :: every]
-        click.echo(f"{model}: {len(runs)} of {len(long_runs)} runs of {LEAST_STEPS} steps or more")
+        click.echo(f"{model}: {len(runs)} of the {len(fitting)} long runs that fit its context")
 
         assert judge.parameters.weights is not None
         plain = plain_loop(judge.parameters.weights.folder(), prompts)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
+from transformers.utils.logging import disable_progress_bar
 
 from forewarn.serving.engines.interface import Tokens
 
@@ -46,6 +47,7 @@ class _Clock:
 
 def plain_loop(folder: Path, prompts: Sequence[Tokens]) -> Rates:
     """Stock transformers, one prompt at a time: it encodes all of it, and then generates."""
+    disable_progress_bar()  # type: ignore[no-untyped-call]
     dtype = "auto" if _DEVICE == "cuda" else "float32"
     model = _MODELS.from_pretrained(folder, dtype=dtype, device_map=_DEVICE)
     whole = first = 0.0

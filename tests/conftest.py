@@ -3,7 +3,11 @@ import os
 import pytest
 from hypothesis import settings
 
+from forewarn.schemas.errors import ForewarnError
+from forewarn.serving.engines.weights import identify
 from infra.kafka.local import KafkaUnavailable, apache_kafka, fetch_jars, free_port
+from infra.triton.local import TRIAL_MODEL, TritonUnavailable, set_up
+from tests.real_parts import cannot_have
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -24,9 +28,7 @@ def kafka_jars():
     try:
         fetch_jars()
     except KafkaUnavailable as cause:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI must run on Apache Kafka: {cause}")
-        pytest.skip(f"not run on Apache Kafka: {cause}")
+        cannot_have("Apache Kafka", cause)
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +37,28 @@ def kafka(kafka_jars, tmp_path_factory):
     port = free_port()
     with apache_kafka(tmp_path_factory.mktemp("kafka"), port):
         yield f"127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a small real model."""
+    try:
+        return identify(TRIAL_MODEL)[0].folder()
+    except ForewarnError as cause:
+        cannot_have(TRIAL_MODEL, cause)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a model with random weights."""
+    from tests.support.models import tiny_model
+
+    return tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def triton_installed():
+    try:
+        set_up()
+    except TritonUnavailable as cause:
+        cannot_have("Triton", cause)

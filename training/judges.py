@@ -11,6 +11,7 @@ import msgspec
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Step
 from forewarn.schemas.runs import Run
+from forewarn.serving.audit import SCORE_DIGITS
 from forewarn.serving.auditor import Unaudited
 from forewarn.serving.bundle import check_writable, load_bundle, save_bundle
 from forewarn.serving.engines.weights import identify
@@ -28,6 +29,8 @@ from forewarn.training.validation import calibrate
 
 LONGEST_DEFAULT_CONTEXT = 32_768
 EVEN_ODDS = 0.5
+# A score's last digits depend on its batch, so runs that tie at the threshold could pass it.
+_NOISE = 1e-4
 
 _TRIAL = Step(run_id="trial", step=0, agent="coder", tool="bash", arguments="ls", result="setup.py")
 
@@ -71,6 +74,7 @@ def make_judge(
     split = splits.all_held_out(labelled, far)
     if split.promise:
         threshold, promise = calibrate(judge, labelled, split.promise, split.scopes, far, settings)
+        threshold = min(1.0, round(threshold + _NOISE, SCORE_DIGITS))
         sentences += notes.on_promise(labelled, split, far, calibration.groups_needed)
     else:
         sentences.append(_uncalibrated(threshold, far))

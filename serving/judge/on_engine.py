@@ -20,7 +20,7 @@ LEAST_SHARE = 0.01
 """Both verdicts together must have this much of the likeliest token's probability."""
 
 _ANSWER = '{"answer":'
-_REASONING = r'<think>([^<]|<[^/])*</think>\s{0,2}<answer>\s{0,2}\{"answer":'
+_REASONING = r'<think>(?:[^<]|<+[^</]|<+/[^t]|<+/t[^h])*</think>\s{0,2}<answer>\s{0,2}\{"answer":'
 _STEP = ' {"step":'
 
 

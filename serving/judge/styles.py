@@ -46,7 +46,7 @@ class Style(Protocol):
 
 
 class OwnStyle:
-    question = f"\nYour verdict, in one word: {CONTINUE} or {ALARM}?"
+    question = f"\nYour verdict: {CONTINUE} or {ALARM}?"
     reply_tokens = 128
 
     def head(self, task: str, instructions: str, most: int) -> str:

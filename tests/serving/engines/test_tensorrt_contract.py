@@ -192,14 +192,14 @@ def test_choices_are_scored_over_the_whole_vocabulary(load, worker):
     reply = asyncio.run(load().run(SCORE))
     total = sum(range(len(TOKENS) + 1))
     assert reply.logprobs == pytest.approx((math.log(257 / total), math.log(2 / total)))
-    assert reply[1:] == ("", 2, 0)
+    assert reply[1:4] == ("", 2, 0) and reply.best == reply.logprobs[0]
     prompt, params = worker.sent[-1]
     assert (prompt, params.max_tokens) == ("[5, 6, 7]", 1)
 
 
 @pytest.mark.parametrize("pattern", ["", r' (?:a|"[^"\\\n]{1,400}"\})'])
 def test_text_keeps_its_space_and_loses_special_tokens(load, worker, pattern):
-    assert asyncio.run(load().run(Request(PROMPT, max_tokens=9, pattern=pattern))) == (
+    assert asyncio.run(load().run(Request(PROMPT, max_tokens=9, pattern=pattern)))[:4] == (
         (),
         " a",
         2,
