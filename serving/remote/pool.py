@@ -99,7 +99,8 @@ class Pool(Generic[Question, Answer]):
         others = [r for r in self._replicas if r is not replica and not (r.fault or r in failed)]
         seconds = (ends - began) / (2 if others else 1)
         try:
-            answer = await asyncio.wait_for(replica.server.run(question, seconds), seconds)
+            async with asyncio.timeout(seconds):
+                answer = await replica.server.run(question, seconds)
         except TimeoutError:
             metrics.REQUESTS.labels("timeout").inc()
             self._limiter.back_off()

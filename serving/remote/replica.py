@@ -72,7 +72,9 @@ class Replica(Generic[Question, Answer]):
 
     async def watch(self) -> None:
         """Notices an outage and its end even when no steps come."""
-        while True:
+        task = asyncio.current_task()
+        # gRPC swallows a cancellation that comes just as its call ends.
+        while task is not None and not task.cancelling():
             await asyncio.sleep(_LOOK_SECONDS)
             if self.fault:
                 await self.try_out()
@@ -84,7 +86,8 @@ class Replica(Generic[Question, Answer]):
         self, check: Awaitable[object], seconds: float, decisive: bool = True
     ) -> bool:
         try:
-            await asyncio.wait_for(check, seconds)
+            async with asyncio.timeout(seconds):
+                await check
         except (ModelError, TimeoutError) as error:
             if decisive:
                 self.failed(str(error) or silence(self.server.name, seconds), surely=True)

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from collections import Counter
 
 import pytest
@@ -103,6 +104,23 @@ def test_an_outage_shows_with_no_traffic():
         await until(lambda: pool.outage == "a is gone")
 
     with_pool(job, "ab")
+
+
+@pytest.mark.timeout(10)
+def test_it_closes_although_a_ping_swallows_its_cancellation():
+    async def job(_, server):
+        pinged = asyncio.Event()
+
+        async def ping():
+            if not pinged.is_set():
+                pinged.set()
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(60)
+
+        server.ping = ping
+        return await pinged.wait()
+
+    assert with_pool(job)
 
 
 def test_a_refused_request_is_not_repeated_and_opens_nothing():
