@@ -1,0 +1,1 @@
+"""Posts interventions to the endpoints that users name."""

@@ -1,0 +1,1 @@
+"""Whether intervening helps: from paired tasks, or from a live pilot."""
