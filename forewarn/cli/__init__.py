@@ -10,6 +10,7 @@ from forewarn.cli.audit import audit
 from forewarn.cli.doctor import doctor
 from forewarn.cli.judge import judge
 from forewarn.cli.output import warn
+from forewarn.cli.pilot import pilot
 from forewarn.cli.play import demo, replay
 from forewarn.cli.query import query
 from forewarn.cli.serve_model import serve_model
@@ -46,5 +47,5 @@ def main(verbose: bool) -> None:
     )
 
 
-for _command in (demo, up, replay, audit, query, train, judge, serve_model, doctor):
+for _command in (demo, up, replay, audit, query, pilot, train, judge, serve_model, doctor):
     main.add_command(_command)

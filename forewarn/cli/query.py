@@ -1,8 +1,6 @@
 """`forewarn query`."""
 
-import asyncio
 import json
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from forewarn.cli import options
+from forewarn.cli.history import read_history
 from forewarn.cli.output import console
-from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import as_text
 from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
@@ -35,29 +33,11 @@ def query(sql: str, config: Path | None, as_json: bool, **flags: Any) -> None:
     The views are runs, steps, verdicts, alarms, interventions, outcomes, feedback and
     dead_letters.
     """
-    from forewarn.history.query import query as query_history
-    from forewarn.settings import load_settings
-
-    if len(given := [f"--{name}" for name, value in flags.items() if value]) > 1:
-        raise ForewarnError(f"{' and '.join(given)} name different histories: pass one")
-    settings = load_settings(config, flags)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for chDB's answer
-    if settings.url:
-        rows = asyncio.run(_ask(settings.url, sql))
-    else:
-        with settings.open_history(create=False) as history:
-            rows = query_history(history, sql)
+    rows = read_history(sql, config, flags)
     if as_json:
         click.echo(rows, nl=False)
     else:
         _print_table(rows.splitlines())
-
-
-async def _ask(url: str, sql: str) -> bytes:
-    from forewarn.client import connected
-
-    async with connected(url) as client:
-        return await client.query(sql)
 
 
 def _print_table(lines: list[bytes]) -> None:
