@@ -13,12 +13,14 @@ from forewarn.schemas.events import Event, Start, Step
 from forewarn.schemas.topics import run_key
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import load_bundle
+from forewarn.streams.acting.policy import Policies
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
-from forewarn.streams.worker.tenure import Equipment, Tenure
+from forewarn.streams.worker.equipment import Equipment
+from forewarn.streams.worker.tenure import Tenure
 from forewarn.streams.worker.timers import Patience
 
 RUNS = 100
@@ -32,7 +34,9 @@ async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, floa
     The broker's `steps` must have one partition, and be empty.
     """
     producer, scanner = Producer(broker), Scanner(broker, WORKER)
-    kit = Equipment(broker, load_bundle(), Patience(), DEADLINE_SECONDS, producer, scanner)
+    kit = Equipment(
+        broker, load_bundle(), Policies(), Patience(), DEADLINE_SECONDS, producer, producer, scanner
+    )
     tenure = Tenure(kit, [0])
     jobs = [asyncio.create_task(job) for job in (tenure.run(), producer.keep_polling())]
     offsets = itertools.count()

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +13,9 @@ import msgspec
 
 from forewarn.gateway.messages import Health, Problem, Query
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.events import Event
+from forewarn.schemas.gate import GateAnswer
+from forewarn.schemas.ids import alarm_origin
 
 REQUEST_SECONDS = 70
 RETRY_SECONDS = 60
@@ -42,6 +46,19 @@ class Client:
         """One JSON object a line."""
         text = sql.encode(errors="replace").decode()
         return await self._post("/v1/query", msgspec.json.encode(Query(text)), "application/json")
+
+    async def gate(self, events: Sequence[Event], paused_by: str | None = None) -> GateAnswer:
+        """The last event is the step to check."""
+        path = "/v1/gate?wait=30" + (f"&paused_by={paused_by}" if paused_by else "")
+        reply = await self._post(path, msgspec.json.encode(events), "application/json")
+        return msgspec.json.decode(reply, type=GateAnswer)
+
+    async def tell(self, alarm_id: str, route: str, fields: Mapping[str, Any]) -> None:
+        """Posts to an alarm's `decision` or `feedback`."""
+        if alarm_origin(alarm_id) is None:
+            raise ForewarnError("that is not the id of an alarm: copy it whole")
+        body = json.dumps(fields).encode()
+        await self._post(f"/v1/alarms/{alarm_id}/{route}", body, "application/json")
 
     async def faults(self) -> dict[str, str]:
         """By role, what keeps events from being audited and recorded."""

@@ -18,7 +18,7 @@ from forewarn.schemas.topics import DEFAULT_PREFIX
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle
 from forewarn.serving.model_auditor import ModelSettings, Tls
-from forewarn.streams.policy import Policy
+from forewarn.streams.acting.policy import Policy
 from forewarn.streams.worker.timers import Patience
 
 DEFAULT_DATA = "forewarn-data"

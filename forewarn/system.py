@@ -15,14 +15,17 @@ from aiohttp import web
 
 from forewarn.gateway.routes import Gateway, application
 from forewarn.history.store import History
+from forewarn.reloading import Reloader
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.bundle import Bundle
 from forewarn.settings import Settings
-from forewarn.streams.controller import Controller
+from forewarn.streams.acting.controller import Controller
+from forewarn.streams.acting.policy import Policies
 from forewarn.streams.drain import drain
 from forewarn.streams.ingest import PUBLISH_SECONDS, Ingest
 from forewarn.streams.kafka import broker as brokers
 from forewarn.streams.recorder import Recorder
+from forewarn.streams.replies import Replies
 from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WORKER
 from forewarn.streams.watch import Watch
 from forewarn.streams.worker.agent import Worker
@@ -30,6 +33,7 @@ from forewarn.streams.worker.agent import Worker
 _T = TypeVar("_T")
 
 HOST = "127.0.0.1"
+_GATE = "gate"
 
 
 class _Role(Protocol):
@@ -90,7 +94,9 @@ class System:
 
 
 @contextlib.asynccontextmanager
-async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIterator[System]:
+async def running(
+    settings: Settings, roles: Collection[str] = ROLES, reloader: Reloader | None = None
+) -> AsyncIterator[System]:
     if not settings.kafka and set(roles) != set(ROLES):
         raise ForewarnError("--role needs --kafka: the embedded broker serves one process")
     async with contextlib.AsyncExitStack() as stack:
@@ -108,7 +114,15 @@ async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIt
             else stack.enter_context(brokers.embedded(settings.topic_prefix))
         )
         system = System(f"http://{HOST}:{listener.getsockname()[1]}", broker, history, bundle)
-        threads = stack.enter_context(ThreadPoolExecutor(len(ROLES), "role"))
+        threads = stack.enter_context(ThreadPoolExecutor(2 * len(ROLES), "role"))
+
+        policies = Policies(settings.fleets)
+
+        def adopt(edited: Settings) -> None:
+            policies.fleets = edited.fleets
+
+        if reloader is not None:
+            stack.callback(asyncio.create_task(reloader.watch(settings, adopt)).cancel)
 
         async def start_thread(name: str, role: _Role, run: Callable[[], None]) -> None:
             job = asyncio.wrap_future(threads.submit(run))
@@ -118,17 +132,20 @@ async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIt
             recorder = Recorder(broker, history)
             await start_thread(RECORDER, recorder, recorder.run)
         if CONTROLLER in roles:
-            controller = Controller(broker, settings.fleets)
+            controller = Controller(broker, policies)
             await start_thread(CONTROLLER, controller, controller.run)
         if bundle is not None:
-            worker = Worker(broker, bundle, settings.patience, settings.audit_seconds)
+            worker = Worker(broker, bundle, policies, settings.patience, settings.audit_seconds)
             await stack.enter_async_context(system._role(WORKER, worker, worker.run()))
             stack.push_async_callback(lambda: system.supervise(drain(broker, worker)))
         gateway = None
         if GATEWAY in roles:
             watch = Watch(broker, stall_seconds=2 * settings.audit_seconds)
             await start_thread(GATEWAY, watch, watch.run)
-            gateway = await stack.enter_async_context(_gateway(broker, history))
+            ingest = Ingest(broker)
+            replies = Replies(broker, ingest)
+            gateway = await stack.enter_async_context(_gateway(ingest, replies, history))
+            await start_thread(_GATE, replies, replies.run)
 
         runner = web.AppRunner(
             application(system.faults, gateway), access_log=None, shutdown_timeout=PUBLISH_SECONDS
@@ -143,10 +160,11 @@ async def running(settings: Settings, roles: Collection[str] = ROLES) -> AsyncIt
 
 
 @contextlib.asynccontextmanager
-async def _gateway(broker: brokers.Broker, history: History | None) -> AsyncIterator[Gateway]:
-    ingest = Ingest(broker)
+async def _gateway(
+    ingest: Ingest, replies: Replies, history: History | None
+) -> AsyncIterator[Gateway]:
     polling = asyncio.create_task(ingest.producer.keep_polling())
-    gateway = Gateway(ingest, history)
+    gateway = Gateway(ingest, replies, history)
     try:
         yield gateway
     finally:

@@ -26,16 +26,21 @@ def verdict_id(step: Step) -> str:
 
 def alarm_id(step: Step, source: str) -> str:
     """An id that is safe in a URL's path, and that `alarm_origin` reads back."""
-    origin = AlarmOrigin(step.fleet, step.run_id, step.attempt, step.step, source)
-    return base64.urlsafe_b64encode(msgspec.json.encode(origin)).rstrip(b"=").decode()
+    return _encoded(AlarmOrigin(step.fleet, step.run_id, step.attempt, step.step, source))
 
 
 def alarm_origin(alarm_id: str) -> AlarmOrigin | None:
     """Where an alarm was raised, or None if this is no alarm's id."""
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(alarm_id + "=="), type=AlarmOrigin)
+        origin = msgspec.json.decode(base64.urlsafe_b64decode(alarm_id + "=="), type=AlarmOrigin)
     except (ValueError, RecursionError):
         return None
+    # Decoding forgives stray characters, and a decision under such an id would answer no pause.
+    return origin if _encoded(origin) == alarm_id else None
+
+
+def _encoded(origin: AlarmOrigin) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(origin)).rstrip(b"=").decode()
 
 
 def intervention_id(alarm_id: str, action: str, state: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from forewarn.schemas.events import Event
+from forewarn.schemas.gate import GateAnswer
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Verdict
 
 _TYPES: dict[str, Any] = {
@@ -16,6 +17,7 @@ _TYPES: dict[str, Any] = {
     "verdict": Verdict,
     "alarm": Alarm,
     "intervention": Intervention,
+    "gate-answer": GateAnswer,
     "dead-letter": DeadLetter,
 }
 

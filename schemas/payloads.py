@@ -40,19 +40,19 @@ class Refusal(NamedTuple):
         return str(self.cause) if self.position is None else f"event {self.position}: {self.cause}"
 
 
-def read_events(payload: bytes) -> tuple[list[Event], list[Refusal]]:
+def read_events(payload: bytes, *, last_is_step: bool = False) -> tuple[list[Event], list[Refusal]]:
     """Never raises: each event is returned or refused, whatever its neighbours are."""
     try:
         events = _ARRAY.decode(payload) if payload[:1] == b"[" else _ONE.decode_lines(payload)
         if not 0 < len(events) <= limits.EVENTS_PER_PAYLOAD:
-            return _read_one_by_one(payload)
+            return _read_one_by_one(payload, last_is_step)
         if len(payload) > limits.EVENT_BYTES // _MOST_GROWTH or (
             payload.count(b"{") + payload.count(b"[") > limits.NESTING
         ):
             for event in events:
                 _check_limits(event)
     except (ValueError, RecursionError):
-        return _read_one_by_one(payload)
+        return _read_one_by_one(payload, last_is_step)
     return events, []
 
 
@@ -104,11 +104,15 @@ def to_event(fields: Any) -> Event:
     return event
 
 
-def _read_one_by_one(payload: bytes) -> tuple[list[Event], list[Refusal]]:
+def _read_one_by_one(payload: bytes, last_is_step: bool) -> tuple[list[Event], list[Refusal]]:
     try:
         values = _split(payload)
     except Malformed as cause:
         return [], [Refusal(None, cause)]
+    if last_is_step and not values:
+        return [], [Refusal(None, Malformed("empty: expected a step"))]
+    if last_is_step and isinstance(values[-1], dict):
+        values[-1].setdefault("type", "step")
     events, refusals = [], []
     for position, value in enumerate(values):
         try:

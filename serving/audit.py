@@ -49,7 +49,7 @@ async def audit_steps(
     for (prefix, step, incomplete), score in zip(
         checks, await _scores(bundle, checks, limit), strict=True
     ):
-        incomplete = incomplete or prefix.damaged
+        incomplete = incomplete or prefix.damaged or prefix.truncated
         if isinstance(score, Unaudited):
             results.append((unaudited(bundle, step, score.cause, now, incomplete), None))
             prefix.note(step, None)
@@ -143,9 +143,7 @@ async def _audit_together(bundle: Bundle, runs: Sequence[Run], deadline: float) 
         going = [i for i in going if position < len(runs[i].steps)]
         if not going:
             break
-        checks = [
-            Check(prefixes[i], runs[i].steps[position], runs[i].start.from_step > 0) for i in going
-        ]
+        checks = [Check(prefixes[i], runs[i].steps[position]) for i in going]
         results = await audit_steps(bundle, checks, datetime.now(UTC), deadline)
         for i, (verdict, alarm) in zip(going, results, strict=True):
             verdicts[i].append(verdict)

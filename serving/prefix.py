@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Iterable
 
 from forewarn.schemas.events import Start, Step
 from forewarn.schemas.ids import alarm_id
@@ -28,6 +29,7 @@ class Prefix:
         "open_alarm",
         "state",
         "tags",
+        "truncated",
     )
 
     def __init__(self, bundle: Bundle, start: Start) -> None:
@@ -39,6 +41,8 @@ class Prefix:
         """While this alarm's id is set, the auditor raises no other."""
         self.damaged = False
         """The auditor failed on the task or a step, which its state may therefore lack."""
+        self.truncated = start.from_step > 0
+        """It lacks steps that the attempt took over from an earlier one."""
         try:
             self.state = bundle.auditor.begin(start.task, start.instructions)
         except Exception as error:
@@ -75,6 +79,13 @@ class Prefix:
                 self.calibrated = False  # no promise covers a run that two bundles share
             if verdict.status == "alarm" and self.open_alarm is None:
                 self.open_alarm = alarm_id(step, self.bundle.manifest.kind)
+
+    def inherit(self, steps: Iterable[Step], *, whole: bool) -> None:
+        for step in steps:
+            self.recall(step, None)
+            if step.agent is not None:
+                self.agents[step.step] = sys.intern(step.agent)
+        self.truncated = not whole
 
     def steepest_rise(self, step: Step, score: float) -> Blame:
         """Blames the step at which the score rose most, up to `step` with its `score`."""

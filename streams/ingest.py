@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+import msgspec
 from confluent_kafka import KafkaError, Message
 
 from forewarn.schemas.events import Event, LabelEvent
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.topics import Topics, run_key
+from forewarn.streams.asks import Ask
 from forewarn.streams.kafka.broker import REQUEST_SECONDS, Broker, BrokerUnavailable
 from forewarn.streams.kafka.producer import Producer
 
@@ -32,11 +34,11 @@ class Ingest:
     """For use on one event loop, on which `producer.keep_polling` must run."""
 
     def __init__(self, broker: Broker) -> None:
-        self.producer = Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS)
+        self.producer = Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS, linger_ms=0)
         self._topics = broker.topics
         self._undelivered = 0
 
-    async def publish(self, events: Iterable[Event]) -> None:
+    async def publish(self, events: Sequence[Event], ask: Ask | None = None) -> None:
         """Returns once the broker has them all. After BrokerUnavailable it may have some."""
         if self._undelivered > UNDELIVERED_BYTES:
             raise BrokerUnavailable("too many events are waiting for Kafka")
@@ -53,11 +55,17 @@ class Ingest:
             if (error is not None or not left) and not answer.done():
                 answer.set_result(error)
 
-        for topic, key, value in records:
-            self.producer.send(topic, key, value, on_delivery)
+        asked = -1
+        if ask is not None:
+            place = (self._topics.steps, run_key(events[-1].fleet, events[-1].run_id))
+            asked = max(at for at, record in enumerate(records) if record[:2] == place)
+        for at, (topic, key, value) in enumerate(records):
+            header = msgspec.json.encode(ask) if at == asked else None
+            self.producer.send(topic, key, value, on_delivery, ask=header)
             self._undelivered += len(value)
         try:
-            error = await asyncio.wait_for(answer, PUBLISH_SECONDS)
+            async with asyncio.timeout(PUBLISH_SECONDS):
+                error = await answer
         except TimeoutError:
             raise BrokerUnavailable(f"Kafka had no room within {PUBLISH_SECONDS} s") from None
         if error is not None:

@@ -1,4 +1,4 @@
-"""The roles' metrics. No label holds users' text, so their number is bounded."""
+"""The roles' metrics. No label holds text from an event, so their number is bounded."""
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
@@ -8,6 +8,13 @@ EVENTS = Counter("forewarn_events", "Events posted to the gateway.", ["result"])
 VERDICTS = Counter("forewarn_verdicts", "Verdicts that this worker gave.", ["status"])
 ALARMS = Counter("forewarn_alarms", "Alarms that this worker raised.")
 DECISIONS = Counter("forewarn_decisions", "Decisions that this controller wrote.", ["action"])
+GATE_CALLS = Counter("forewarn_gate_calls", "Gate calls, by their answer.", ["action"])
+GATE_SECONDS = Histogram("forewarn_gate_seconds", "Time taken to answer a step's first gate call.")
+RULE_ERRORS = Counter(
+    "forewarn_rule_errors", "Steps on which a rule could not be evaluated.", ["fleet", "rule"]
+)
+RELOADS = Counter("forewarn_settings_reloads", "Edits of the settings file.", ["result"])
+PAUSED_RUNS = Gauge("forewarn_paused_runs", "Runs that this worker holds paused.")
 DEAD_LETTERS = Counter("forewarn_dead_letters", "Records that were refused, whole or in part.")
 ROWS = Counter("forewarn_recorded_rows", "Rows that this recorder wrote to history.")
 LOST = Counter(

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from forewarn.cli.audit import audit
+from forewarn.cli.decide import decide, feedback
 from forewarn.cli.doctor import doctor
 from forewarn.cli.judge import judge
 from forewarn.cli.output import warn
@@ -49,3 +50,5 @@ def main(verbose: bool) -> None:
 
 for _command in (demo, up, replay, audit, query, pilot, train, judge, serve_model, doctor):
     main.add_command(_command)
+main.add_command(decide)
+main.add_command(feedback)

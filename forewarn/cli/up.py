@@ -39,13 +39,15 @@ _REPORT_SECONDS = 5
 @options.as_json
 def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Run the gateway, a worker, the controller and the recorder, until a signal."""
+    from forewarn.reloading import Reloader
     from forewarn.settings import load_settings
     from forewarn.system import running
 
+    reloader = Reloader(config, flags) if config else None
     settings, roles = load_settings(config, flags), roles or ROLES
 
     async def serve() -> None:
-        async with running(settings, roles) as system:
+        async with running(settings, roles, reloader) as system:
             await system.settle(_SETTLE_SECONDS)
             _announce(system, roles, as_json)
             await system.supervise(_report_faults(system))

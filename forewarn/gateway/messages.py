@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from forewarn.schemas.fields import Label, Reason
+
 
 class Problem(Struct):
     error: str
@@ -31,3 +33,22 @@ class Health(Struct):
 
 class Query(Struct):
     sql: str
+
+
+class Choice(Struct):
+    """A person's decision about an alarm."""
+
+    action: Literal["resume", "warn", "pause", "rollback", "stop"]
+    by: Label | None = None
+    reason: Reason | None = None
+
+
+class Judgement(Struct):
+    """Whether an alarm was right."""
+
+    correct: bool
+    by: Label | None = None
+
+
+class Accepted(Struct):
+    alarm_id: str

@@ -6,19 +6,33 @@ from typing import Any
 
 import msgspec
 
-from forewarn.gateway.messages import Health, Problem, Query, Receipt
+from forewarn.gateway.messages import Accepted, Choice, Health, Judgement, Problem, Query, Receipt
 from forewarn.history.run_report import RunReport
 from forewarn.schemas.events import Event
 from forewarn.schemas.fields import DEFAULT_FLEET
+from forewarn.schemas.gate import GateAnswer
 
 _TEXT = {"type": "string"}
 
 
 @functools.cache
 def description() -> dict[str, Any]:
-    (event, receipt, report, query, health, problem), schemas = msgspec.json.schema_components(
-        [Event, Receipt, RunReport, Query, Health, Problem],
-        ref_template="#/components/schemas/{name}",
+    (event, receipt, report, query, health, problem, *acting), schemas = (
+        msgspec.json.schema_components(
+            [
+                Event,
+                Receipt,
+                RunReport,
+                Query,
+                Health,
+                Problem,
+                GateAnswer,
+                Choice,
+                Judgement,
+                Accepted,
+            ],
+            ref_template="#/components/schemas/{name}",
+        )
     )
     no_history = _body("History cannot be reached.", problem)
     events = _body(
@@ -81,6 +95,7 @@ def description() -> dict[str, Any]:
         "info": {"title": "Forewarn", "version": version("forewarn")},
         "paths": {
             "/v1/events": {"post": post_events},
+            **_acting(events, problem, *acting),
             "/v1/runs/{run_id}": {"get": get_run},
             "/v1/query": {"post": post_query},
             "/healthz": {"get": get_health},
@@ -88,6 +103,55 @@ def description() -> dict[str, Any]:
             "/openapi.json": {"get": get_description},
         },
         "components": {"schemas": schemas},
+    }
+
+
+def _acting(events: dict[str, Any], *schemas: dict[str, Any]) -> dict[str, Any]:
+    problem, answer, choice, judgement, accepted = schemas
+    alarm = [{"name": "id", "in": "path", "required": True, "schema": _TEXT}]
+    wait = {"type": "number", "exclusiveMinimum": 0, "maximum": 60, "default": 10}
+    faults = {
+        "400": _body("The request is wrong, and nothing of it was taken.", problem),
+        "503": _body("Kafka or the run's worker gave no answer in time.", problem),
+    }
+    no_alarm = {"404": _body("That is not the id of an alarm.", problem)}
+    gate = {
+        "summary": "Check a step before it happens: the last of the events.",
+        "operationId": "postGate",
+        "parameters": [
+            {"name": "wait", "in": "query", "schema": wait},
+            {"name": "paused_by", "in": "query", "schema": _TEXT},
+        ],
+        "requestBody": events | {"required": True},
+        "responses": {
+            "200": _body("What the agent is to do.", answer),
+            "413": _body("An event or the request is too large.", problem),
+            **faults,
+        },
+    }
+    decision = {
+        "summary": "Answer an alarm or its pause.",
+        "operationId": "postDecision",
+        "parameters": alarm,
+        "requestBody": _body("The decision.", choice) | {"required": True},
+        "responses": {
+            "200": _body("It stands.", accepted),
+            "409": _body("Another decision stands, or the run is forgotten.", problem),
+            **faults,
+            **no_alarm,
+        },
+    }
+    feedback = {
+        "summary": "Mark an alarm right or wrong.",
+        "operationId": "postFeedback",
+        "parameters": alarm,
+        "requestBody": _body("The mark.", judgement) | {"required": True},
+        "responses": {"202": _body("Kafka has it.", accepted), **faults, **no_alarm},
+    }
+    return {
+        "/v1/gate": {"post": gate},
+        "/v1/alarms/{id}/decision": {"post": decision},
+        "/v1/alarms/{id}/feedback": {"post": feedback},
     }
 
 

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import prometheus_client
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
+from forewarn.gateway.acting import Acting
+from forewarn.gateway.http import errors_as_json, json_response, read_body
 from forewarn.gateway.messages import Health, Problem, Query, Receipt, RefusedEvent
 from forewarn.gateway.openapi import description
 from forewarn.history.query import query
@@ -20,18 +21,18 @@ from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.payloads import TooLarge, read_events
 from forewarn.streams import metrics
 from forewarn.streams.ingest import Ingest
-from forewarn.streams.kafka.broker import BrokerUnavailable
+from forewarn.streams.replies import Replies
 
 _T = TypeVar("_T")
 
-BODY_SECONDS = 30
 REFUSALS_LISTED = 100
 HISTORY_THREADS = 4
 _INLINE_BYTES = 2**20
 
 
 class Gateway:
-    def __init__(self, ingest: Ingest, history: History | None) -> None:
+    def __init__(self, ingest: Ingest, replies: Replies, history: History | None) -> None:
+        self._acting = Acting(ingest, replies)
         self._ingest = ingest
         self._history = history
         self._threads = ThreadPoolExecutor(HISTORY_THREADS, "history")
@@ -39,6 +40,7 @@ class Gateway:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/v1/events", self._post_events),
+            *self._acting.routes(),
             web.get("/v1/runs/{run_id:(?s:.+)}", self._get_run),
             web.post("/v1/query", self._post_query),
             web.get("/openapi.json", _get_description),
@@ -48,7 +50,7 @@ class Gateway:
         self._threads.shutdown(cancel_futures=True)
 
     async def _post_events(self, request: web.Request) -> web.Response:
-        body = await _body(request)
+        body = await read_body(request)
         events, refusals = (
             read_events(body)
             if len(body) < _INLINE_BYTES
@@ -57,12 +59,12 @@ class Gateway:
         await self._ingest.publish(events)
         metrics.EVENTS.labels("accepted").inc(len(events))
         if not refusals:
-            return _json(Receipt(len(events)), 202)
+            return json_response(Receipt(len(events)), 202)
         metrics.EVENTS.labels("refused").inc(len(refusals))
         more = f", and {len(refusals) - 1:,} more were refused" if refusals[1:] else ""
         listed = [RefusedEvent(r.position, str(r.cause)) for r in refusals[:REFUSALS_LISTED]]
         status = 413 if all(isinstance(r.cause, TooLarge) for r in refusals) else 400
-        return _json(Receipt(len(events), f"{refusals[0]}{more}", listed), status)
+        return json_response(Receipt(len(events), f"{refusals[0]}{more}", listed), status)
 
     async def _get_run(self, request: web.Request) -> web.Response:
         fleet, run_id = request.query.get("fleet") or DEFAULT_FLEET, request.match_info["run_id"]
@@ -71,15 +73,17 @@ class Gateway:
         except QueryError as error:  # the statement is ours, so the fault is not the caller's
             raise HistoryUnavailable(str(error)) from None
         if report is None:
-            return _json(Problem(f"history has no run {run_id!r} in the fleet {fleet!r}"), 404)
-        return _json(report)
+            return json_response(
+                Problem(f"history has no run {run_id!r} in the fleet {fleet!r}"), 404
+            )
+        return json_response(report)
 
     async def _post_query(self, request: web.Request) -> web.Response:
         try:
-            sql = msgspec.json.decode(await _body(request), type=Query).sql
+            sql = msgspec.json.decode(await read_body(request), type=Query).sql
             rows = await self._read(lambda history: query(history, sql))
         except (ValueError, RecursionError, QueryError) as error:
-            return _json(Problem(str(error)), 400)
+            return json_response(Problem(str(error)), 400)
         return web.Response(body=rows, content_type="application/x-ndjson")
 
     async def _read(self, read: Callable[[History], _T]) -> _T:
@@ -97,9 +101,13 @@ def application(faults: Callable[[], dict[str, str]], gateway: Gateway | None) -
 
     async def get_health(_: web.Request) -> web.Response:
         found = faults()
-        return _json(Health("unavailable", found), 503) if found else _json(Health("ok", {}))
+        return (
+            json_response(Health("unavailable", found), 503)
+            if found
+            else json_response(Health("ok", {}))
+        )
 
-    app = web.Application(middlewares=[_errors_as_json], client_max_size=limits.REQUEST_BYTES)
+    app = web.Application(middlewares=[errors_as_json], client_max_size=limits.REQUEST_BYTES)
     app.add_routes([web.get("/healthz", get_health), web.get("/metrics", _get_metrics)])
     app.add_routes(gateway.routes() if gateway else [])
     return app
@@ -111,35 +119,4 @@ async def _get_metrics(_: web.Request) -> web.Response:
 
 
 async def _get_description(_: web.Request) -> web.Response:
-    return _json(description())
-
-
-@web.middleware
-async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except (BrokerUnavailable, HistoryUnavailable) as error:
-        return _json(Problem(str(error)), 503, {"Retry-After": "1"})
-    except web.HTTPRequestEntityTooLarge:
-        return _json(Problem(f"a request's limit is {limits.REQUEST_BYTES:,} bytes"), 413)
-    except web.HTTPClientError as error:
-        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
-        return _json(Problem(error.reason), error.status, allowed)
-
-
-async def _body(request: web.Request) -> bytes:
-    if (size := request.content_length or 0) > limits.REQUEST_BYTES:
-        raise web.HTTPRequestEntityTooLarge(limits.REQUEST_BYTES, size)
-    try:
-        return await asyncio.wait_for(request.read(), BODY_SECONDS)
-    except TimeoutError:
-        raise web.HTTPRequestTimeout(reason=f"the body took over {BODY_SECONDS} s") from None
-    except (web.RequestPayloadError, ConnectionError):
-        raise web.HTTPBadRequest(reason="the body is cut short or badly compressed") from None
-
-
-def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    encoded = msgspec.json.encode(body)
-    return web.Response(
-        body=encoded, status=status, content_type="application/json", headers=headers
-    )
+    return json_response(description())

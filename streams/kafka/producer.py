@@ -4,13 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Collection
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import confluent_kafka
 import msgspec
 from confluent_kafka import KafkaError, Message
 
 from forewarn.streams import metrics
+from forewarn.streams.asks import HEADER
 from forewarn.streams.kafka.broker import OUTAGE_SECONDS, Broker, BrokerUnavailable
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.window import Place, Window
@@ -23,6 +24,7 @@ class _Waiting(NamedTuple):
     value: bytes
     on_delivery: OnDelivery
     milliseconds: int
+    ask: bytes | None
 
 
 class Producer:
@@ -67,16 +69,20 @@ class Producer:
         on_delivery: OnDelivery,
         partition: int | None = None,
         timestamp: datetime | None = None,
+        ask: bytes | None = None,
     ) -> None:
         """`on_delivery` is called once, from `poll`, with the broker's answer or the failure."""
         if partition is None:
             partition = self._broker.home(topic, key)
         milliseconds = round(timestamp.timestamp() * 1000) if timestamp else 0  # 0 is now
         window = self._broker.window
-        if window is None:
-            self._client.produce(topic, value, key, partition, on_delivery, timestamp=milliseconds)
+        if window is None or topic not in window.readers:
+            headers: Any = [(HEADER, ask)] if ask else None
+            self._client.produce(
+                topic, value, key, partition, on_delivery, timestamp=milliseconds, headers=headers
+            )
         else:
-            place, record = (topic, partition), _Waiting(key, value, on_delivery, milliseconds)
+            place, record = (topic, partition), _Waiting(key, value, on_delivery, milliseconds, ask)
             if topic in self._paced and (place in self._waiting or window.is_full(place)):
                 self._waiting.setdefault(place, deque()).append(record)
             else:
@@ -124,7 +130,13 @@ class Producer:
 
         window.sent(place, size)
         self._client.produce(
-            place[0], record.value, record.key, place[1], on_delivery, timestamp=record.milliseconds
+            place[0],
+            record.value,
+            record.key,
+            place[1],
+            on_delivery,
+            timestamp=record.milliseconds,
+            headers=[(HEADER, record.ask)] if record.ask else None,
         )
 
 

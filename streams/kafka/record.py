@@ -1,17 +1,22 @@
 """A Kafka record, whichever client read it."""
 
 from datetime import UTC, datetime
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from confluent_kafka import Message
 
 from forewarn.schemas.fields import to_moment
 from forewarn.schemas.records import DeadLetter
+from forewarn.streams.asks import HEADER
 
 # What is left of Kafka's default limit of 1 MiB a record once base64 has added a third.
 DEAD_LETTER_BYTES = 720_000
 _KEY_BYTES = 4_096
 _CAUSES = 10
+
+
+def ask_in(headers: Any) -> bytes | None:
+    return dict(headers).get(HEADER) if headers else None
 
 
 class Record(NamedTuple):
@@ -22,6 +27,7 @@ class Record(NamedTuple):
     value: bytes
     timestamp: float
     """In seconds. Producers set it, so it may be anything."""
+    ask: bytes | None = None
 
     @classmethod
     def of(cls, message: Message) -> Self:
@@ -32,6 +38,7 @@ class Record(NamedTuple):
             message.key() or b"",
             message.value() or b"",
             message.timestamp()[1] / 1000,
+            ask_in(message.headers()),
         )
 
     @property

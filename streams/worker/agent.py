@@ -13,13 +13,16 @@ from faust.types import TP, StreamT
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
+from forewarn.streams.acting.policy import Policies
+from forewarn.streams.asks import LONGEST_WAIT_SECONDS
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
 from forewarn.streams.watch import SILENCE_SECONDS
+from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.faust_driver import App, records
-from forewarn.streams.worker.tenure import Equipment, Tenure
+from forewarn.streams.worker.tenure import Tenure
 from forewarn.streams.worker.timers import Patience
 
 log = logging.getLogger(__name__)
@@ -36,13 +39,21 @@ class Worker:
     """Made and run on one event loop."""
 
     def __init__(
-        self, broker: Broker, bundle: Bundle, patience: Patience, audit_seconds: float
+        self,
+        broker: Broker,
+        bundle: Bundle,
+        policies: Policies,
+        patience: Patience,
+        audit_seconds: float,
     ) -> None:
         topics = broker.topics
         downstream = [topic for topic in topics if topic != topics.steps]
         producer = Producer(broker, paced=downstream, linger_ms=_LINGER_MS)
+        replier = Producer(broker, deadline=LONGEST_WAIT_SECONDS, linger_ms=0)
         scanner = Scanner(broker, WORKER)
-        self._equipment = Equipment(broker, bundle, patience, audit_seconds, producer, scanner)
+        self._equipment = Equipment(
+            broker, bundle, policies, patience, audit_seconds, producer, replier, scanner
+        )
         self._topic = topics.steps
         self._tenure: Tenure | None = None
         self._tenure_tasks: list[asyncio.Task[None]] = []
@@ -73,7 +84,8 @@ class Worker:
 
     async def run(self) -> None:
         """Returns after `stop`. Raises if the worker cannot go on, with nothing lost."""
-        tasks = [self._spawn(self._equipment.producer.keep_polling()), self._spawn(self._faust())]
+        producers = (self._equipment.producer, self._equipment.replier)
+        tasks = [*(self._spawn(p.keep_polling()) for p in producers), self._spawn(self._faust())]
         try:
             await self._ended
         finally:
@@ -82,7 +94,8 @@ class Worker:
                 task.cancel()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._app.stop(), 2 * _HANDOVER_SECONDS)
-            self._equipment.producer.close()
+            for producer in producers:
+                producer.close()
             await asyncio.to_thread(self._equipment.scanner.close)
 
     def stop(self) -> None:
@@ -135,6 +148,8 @@ class Worker:
             if not tenure.over:
                 tenure.write_timers()
                 metrics.OPEN_RUNS.set(sum(p.open_runs for p in tenure.partitions.values()))
+                metrics.PAUSED_RUNS.set(sum(len(p.paused) for p in tenure.partitions.values()))
+                tenure.scheduler.gate.review_all()
                 await self._commit(tenure)
 
     async def _watch_tails(self, tenure: Tenure) -> None:

@@ -20,7 +20,7 @@ from faust.types import TP, ChannelT, StreamT
 from mode import ServiceT
 
 from forewarn.streams.kafka.broker import SESSION_SECONDS, Broker
-from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.record import Record, ask_in
 
 BUFFERED_RECORDS = 1024
 _RECORDS_A_TURN = 64
@@ -118,7 +118,13 @@ async def records(stream: StreamT[bytes]) -> AsyncIterator[Record]:
         while True:
             m = event.message
             yield Record(
-                m.topic, m.partition, m.offset, m.key or b"", m.value or b"", m.timestamp or -1
+                m.topic,
+                m.partition,
+                m.offset,
+                m.key or b"",
+                m.value or b"",
+                m.timestamp or -1,
+                ask_in(m.headers),
             )
             if buffer.empty():
                 break

@@ -108,12 +108,11 @@ def _start(order: Order, start: Start) -> Folded:
         return order, []
     if order.next is not None or order.closed:
         return replace(order, started=True), [Retag(start)]
-    # The steps that a new attempt takes over from the last one are not in its prefix.
     first = start.from_step
     effects: list[Effect] = [Begin(start)]
     effects += [Audit(order.held[number], True) for number in sorted(order.held) if number < first]
     held = {number: step for number, step in order.held.items() if number >= first}
-    order = replace(order, started=True, first=first, next=first, held=held, incomplete=first > 0)
+    order = replace(order, started=True, first=first, next=first, held=held)
     return _release(order, effects)
 
 

@@ -4,15 +4,23 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from forewarn.schemas.events import Decision, End, Enforcement, Event, LabelEvent, Step
 from forewarn.schemas.ids import RunKey, alarm_origin
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.topics import run_key
+from forewarn.streams.acting.policy import Policies
+from forewarn.streams.asks import Ask, Reply, read_ask
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.worker import ordering
+from forewarn.streams.worker.orders import Orders
 from forewarn.streams.worker.progress import Marks, Progress
-from forewarn.streams.worker.run import Run, Work
+from forewarn.streams.worker.run import Answered, Expired, Inherit, Question, Run, Work
 from forewarn.streams.worker.timers import TIMER_KEY, TIMERS, Patience, Timer
+
+EXPIRY = "deadline"
+"""Who decides about a pause that nobody has answered."""
 
 
 class Taken(NamedTuple):
@@ -35,11 +43,14 @@ class Partition:
         self.runs: dict[RunKey, Run] = {}
         """Open runs and remembered ones, oldest first."""
         self.open_runs = 0
+        self.paused: dict[Run, None] = {}
         self.progress = Progress(start, start)
         self._home = home
         self._bytes = 0
         self._holding: OrderedDict[Run, int] = OrderedDict()
         """The runs that hold steps, each with `_bytes` when its gap opened. Oldest first."""
+        self._heirs: set[Run] = set()
+        """The runs that need the log from before their own start."""
         self._patience = patience
 
     def take(self, record: Record, now: float) -> Taken:
@@ -63,13 +74,15 @@ class Partition:
                 return taken
         events, refusals = read_events(record.value)
         taken.refused.extend(map(str, refusals))
+        ask = read_ask(record.ask) if record.ask and not refusals else None
         for event in events:
-            self._take_event(event, record.offset, now, taken)
+            self._take_event(event, record, ask if event is events[-1] else None, now, taken)
         return taken
 
     def rebuild_from(self) -> Marks:
         for run in self.runs.values():
-            return run.opened
+            steps = min((heir.opened.steps for heir in self._heirs), default=run.opened.steps)
+            return Marks(min(steps, run.opened.steps), run.opened.verdicts)
         return Marks(self.position, self.progress.verdicts_end)
 
     def due_timers(self, now: float, *, hurry: bool = False) -> list[Timer]:
@@ -78,6 +91,8 @@ class Partition:
         surplus = len(self.runs) - self.open_runs - self._patience.open_runs
         for run in self.runs.values():
             order = run.order
+            if run.orders is not None and run.orders.pauses and not order.waiting:
+                continue  # it waits for its pauses' own deadline
             if surplus > 0 and order.closed:
                 surplus -= 1
             elif run.due > now and not (hurry and order.waiting):
@@ -89,19 +104,36 @@ class Partition:
                 timers.append(Timer(type="expire", run=run.key, mark=run.last))
         return timers
 
-    def _take_event(self, event: Event, offset: int, now: float, taken: Taken) -> None:
-        key = (event.fleet, event.run_id, event.attempt)
+    def due_pauses(self, unix_time: float, policies: Policies) -> list[Timer]:
+        """Past the limit on open runs, the oldest pauses end early."""
+        timers = []
+        for place, run in enumerate(self.paused):
+            policy, surplus = policies.of(run.key[0]), len(self.paused) - self._patience.open_runs
+            for alarm, pause in run.orders.pauses.items() if run.orders else ():
+                due = place < surplus or unix_time >= pause.since + policy.pause_seconds
+                if due and unix_time >= pause.timed_at + self._patience.gap_seconds:
+                    pause.timed_at, action = unix_time, policy.on_expiry
+                    timers.append(
+                        Timer(type="pause", run=run.key, mark=None, alarm_id=alarm, action=action)
+                    )
+        return timers
+
+    def _take_event(
+        self, event: Event, record: Record, ask: Ask | None, now: float, taken: Taken
+    ) -> None:
+        key, offset = (event.fleet, event.run_id, event.attempt), record.offset
         run = self.runs.get(key)
         if isinstance(event, LabelEvent) or (
             run is None and self._home(run_key(event.fleet, event.run_id)) != self.number
         ):
             taken.misplaced.append(event)
         elif isinstance(event, Decision | Enforcement):
-            self._take_answer(event, offset, taken)
+            self._take_answer(event, record, ask, now, taken)
         elif run is None and self.open_runs >= self._patience.open_runs:
             if isinstance(event, Step):
                 cause = f"its partition has {self._patience.open_runs:,} open runs, the limit"
-                taken.work.append((self._new_run(key, offset), ordering.Refuse(event, cause)))
+                run = self._new_run(key, offset)
+                taken.work.append((run, ordering.Refuse(event, cause)))
             elif not isinstance(event, End):
                 taken.refused.append(f"the limit of {self._patience.open_runs:,} open runs is met")
         else:
@@ -110,15 +142,53 @@ class Partition:
                 self.open_runs += 1
             run.last = offset
             self._move(run, ordering.fold(run.order, event), now, taken)
+        if ask is not None and run is not None and isinstance(event, Step):
+            taken.work.append((run, Question(ask, event.step)))
 
-    def _take_answer(self, answer: Decision | Enforcement, offset: int, taken: Taken) -> None:
+    def _take_answer(
+        self,
+        answer: Decision | Enforcement,
+        record: Record,
+        ask: Ask | None,
+        now: float,
+        taken: Taken,
+    ) -> None:
         origin = alarm_origin(answer.alarm_id or "")
         if origin is None or (origin.fleet, origin.run_id) != (answer.fleet, answer.run_id):
             taken.refused.append("`alarm_id` is not the id of an alarm of this fleet and run")
             return
-        # An answer counts even when its run is forgotten, and only the tags are then lost.
         key = (origin.fleet, origin.run_id, origin.attempt)
-        taken.work.append((self.runs.get(key) or self._new_run(key, offset), answer))
+        if (run := self.runs.get(key)) is None:
+            # An event is passed on even so, without tags. A person is told that it moves nothing.
+            forgotten = Reply(refusal="its run is over and forgotten, or was never seen")
+            work = Answered(ask, forgotten) if ask else answer
+            taken.work.append((self._new_run(key, record.offset), work))
+        elif isinstance(answer, Enforcement):
+            if run.orders is not None:
+                run.orders.note(answer)
+            taken.work.append((run, answer))
+        else:
+            if answer.action == "pause":  # so that a timer which would forget the run lapses
+                run.last = record.offset
+            self._decide(run, answer, record.time.timestamp(), ask, now, taken)
+
+    def _decide(
+        self, run: Run, decision: Decision, time: float, ask: Ask | None, now: float, taken: Taken
+    ) -> None:
+        run.orders = run.orders or Orders()
+        recorded, refusal = run.orders.decide(decision, time)
+        if recorded is not None and not (ask and refusal):
+            taken.work.append((run, recorded))
+        if ask is not None:
+            taken.work.append((run, Answered(ask, Reply(refusal=refusal))))
+        elif recorded is None and decision.action != "pause":  # which is a controller's copy
+            taken.refused.append(refusal or "")
+        if run.is_paused:
+            self.paused[run] = None
+        elif run in self.paused:
+            del self.paused[run]
+            if not run.order.waiting:  # the agent needs time to hear of it
+                run.due = now + self._patience.idle_seconds
 
     def _take_timer(self, timer: Timer, now: float, taken: Taken) -> None:
         run = self.runs.get(timer.run)
@@ -129,6 +199,23 @@ class Partition:
         elif timer.type == "expire" and timer.mark == run.last:
             self._move(run, ordering.expire(run.order), now, taken)
             del self.runs[run.key]
+            self.paused.pop(run, None)
+            self._heirs.discard(run)
+        elif timer.type == "pause" and run.orders and timer.alarm_id in run.orders.pauses:
+            pause = run.orders.pauses[timer.alarm_id].decision
+            reason = "nobody answered the pause before its deadline"
+            taken.work.append((run, Expired(replace(pause, by=EXPIRY, reason=reason))))
+            answer = replace(pause, action=timer.action, by=EXPIRY, reason=reason)
+            self._decide(run, answer, 0, None, now, taken)
+
+    def _inheriting(self, run: Run, begin: ordering.Begin) -> Work:
+        fleet, run_id, attempt = run.key
+        parent = self.runs.get((fleet, run_id, attempt - 1))
+        if begin.start is None or not begin.start.from_step or parent is None:
+            return begin
+        run.opened = run.opened._replace(steps=min(run.opened.steps, parent.opened.steps))
+        self._heirs.add(run)
+        return Inherit(begin.start, self.number, range(run.opened.steps, self.position))
 
     def _new_run(self, key: RunKey, offset: int) -> Run:
         return Run(key, Marks(offset, self.progress.verdicts_end))
@@ -137,7 +224,8 @@ class Partition:
         before, (after, effects) = run.order, folded
         run.order = after
         for effect in effects:
-            taken.work.append((run, effect))
+            work = self._inheriting(run, effect) if type(effect) is ordering.Begin else effect
+            taken.work.append((run, work))
         if before.held and (not after.held or before.next != after.next):
             del self._holding[run]
         if after.held:

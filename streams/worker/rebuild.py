@@ -6,18 +6,19 @@ import time
 import msgspec
 
 from forewarn.schemas.ids import RunKey, verdict_id
-from forewarn.schemas.records import Verdict
 from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.scanner import Scanner
-from forewarn.streams.worker.ordering import Audit, Begin, Retag
+from forewarn.streams.worker.findings import FullVerdict
+from forewarn.streams.worker.heritage import inherit
+from forewarn.streams.worker.ordering import Audit, Begin, Refuse, Retag
 from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.progress import Marks, Progress, read_bookmark
-from forewarn.streams.worker.run import Run, Work
+from forewarn.streams.worker.run import Inherit
 from forewarn.streams.worker.timers import Patience
 
-_VERDICT = msgspec.json.Decoder(Verdict)
+_VERDICT = msgspec.json.Decoder(FullVerdict)
 
 
 async def rebuild(
@@ -39,22 +40,30 @@ async def rebuild(
     start = Marks(max(bookmark.steps, steps.start), max(bookmark.verdicts, verdicts.start))
     home = functools.partial(broker.home, topics.steps)
 
-    async def fold(wanted: set[RunKey], known: dict[str, Verdict]) -> Partition:
+    async def fold(wanted: set[RunKey], known: dict[str, FullVerdict]) -> Partition:
         partition = Partition(number, home, patience, start)
         async for record in scanner.read(topics.steps, number, start.steps, committed):
             for run, work in partition.take(record, time.monotonic()).work:
-                if run.key in wanted:
-                    _recall(run, work, known, bundle)
-                elif isinstance(work, Begin | Retag) and work.start is not None:
-                    run.tags = work.start.tag_map  # all that a closed run keeps
+                if run.key not in wanted:
+                    if isinstance(work, Begin | Retag | Inherit) and work.start is not None:
+                        run.tags = work.start.tag_map  # all that a closed run keeps
+                elif isinstance(work, Audit | Refuse):
+                    prefix = run.check(work, bundle).prefix if isinstance(work, Audit) else None
+                    run.recall(work.step, known.get(verdict_id(work.step)), prefix)
+                elif isinstance(work, Inherit):
+                    await inherit(run, work, bundle, scanner, topics.steps)
+                else:
+                    run.apply(work, bundle)
         partition.position = committed
         return partition
 
     # The log is read twice, first to learn which runs are open, so that no step need be kept.
     partition = await fold(set(), {})
-    known: dict[str, Verdict] = {}
+    known: dict[str, FullVerdict] = {}
     firsts: dict[RunKey, int] = {}
-    if wanted := {key for key, run in partition.runs.items() if not run.order.closed}:
+    if wanted := {
+        key for key, run in partition.runs.items() if not run.order.closed or run.is_paused
+    }:
         async for record in scanner.read(topics.verdicts, number, start.verdicts, verdicts.stop):
             try:
                 verdict = _VERDICT.decode(record.value)
@@ -72,10 +81,3 @@ async def rebuild(
     partition.progress = Progress(Marks(committed, verdicts.stop), partition.rebuild_from())
     metrics.REBUILDS.observe(time.monotonic() - began)
     return partition
-
-
-def _recall(run: Run, work: Work, known: dict[str, Verdict], bundle: Bundle) -> None:
-    if isinstance(work, Audit):
-        run.check(work, bundle).prefix.recall(work.step, known.get(verdict_id(work.step)))
-    else:
-        run.apply(work, bundle)

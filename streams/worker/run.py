@@ -1,17 +1,58 @@
 """One attempt in a worker: its place in the order, its prefix, and the work that waits for it."""
 
 from datetime import UTC, datetime
+from typing import Literal, NamedTuple
 
-from forewarn.schemas.events import Decision, Enforcement, Start
-from forewarn.schemas.ids import RunKey, intervention_id
-from forewarn.schemas.records import Intervention, Verdict
-from forewarn.serving.audit import Check, unaudited
+from forewarn.schemas.events import Decision, Enforcement, Start, Step
+from forewarn.schemas.ids import RunKey, alarm_id, intervention_id
+from forewarn.schemas.records import Alarm, Intervention, Verdict
+from forewarn.serving.audit import Check
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.prefix import Prefix
-from forewarn.streams.worker.ordering import Audit, Begin, Close, Effect, Order, Refuse, Retag
+from forewarn.streams.acting.policy import Policy
+from forewarn.streams.asks import Ask, Reply
+from forewarn.streams.worker.findings import (
+    Findings,
+    FullVerdict,
+    Raised,
+    as_alarm,
+    by_policy,
+    in_full,
+)
+from forewarn.streams.worker.ordering import Audit, Begin, Close, Effect, Order, Retag
+from forewarn.streams.worker.orders import Orders
 from forewarn.streams.worker.progress import Marks, Span
 
-Work = Effect | Decision | Enforcement
+
+class Inherit(NamedTuple):
+    """Begins an attempt whose earlier ones lie at these offsets."""
+
+    start: Start
+    partition: int
+    offsets: range
+
+
+class Expired(NamedTuple):
+    """A pause reached its deadline."""
+
+    pause: Decision
+
+
+class Question(NamedTuple):
+    """A gate call."""
+
+    ask: Ask
+    step: int
+
+
+class Answered(NamedTuple):
+    """Tells a gateway what came of the decision that it sent."""
+
+    ask: Ask
+    reply: Reply
+
+
+Work = Effect | Inherit | Decision | Enforcement | Expired | Question | Answered
 Queued = tuple[Work, Span, int]
 """With the span that waits for it, and roughly the bytes that it keeps in memory."""
 
@@ -20,7 +61,19 @@ _NO_TAGS: dict[str, str] = {}
 
 
 class Run:
-    __slots__ = ("due", "key", "last", "opened", "order", "prefix", "queue", "scheduled", "tags")
+    __slots__ = (
+        "due",
+        "findings",
+        "key",
+        "last",
+        "opened",
+        "order",
+        "orders",
+        "prefix",
+        "queue",
+        "scheduled",
+        "tags",
+    )
 
     def __init__(self, key: RunKey, opened: Marks) -> None:
         self.key = key
@@ -31,34 +84,80 @@ class Run:
         self.due = 0.0
         """When the worker's clock next writes a timer for it."""
         self.order = _NEW
+        self.orders: Orders | None = None
+        """As of the latest record, like `order`. The rest is as of the work that is done."""
+        self.findings: Findings | None = None
         self.prefix: Prefix | None = None
         self.tags = _NO_TAGS
         self.queue: list[Queued] = []
         self.scheduled = False
 
+    @property
+    def is_paused(self) -> bool:
+        return self.orders is not None and bool(self.orders.pauses)
+
+    def ensure_findings(self) -> Findings:
+        self.findings = self.findings or Findings()
+        return self.findings
+
+    def begin(self, prefix: Prefix) -> None:
+        self.prefix, self.tags = prefix, prefix.tags
+
     def check(self, audit: Audit, bundle: Bundle) -> Check:
         # Only a pending step can come before the prefix has begun.
         return Check(self.prefix or self._bare_prefix(bundle), audit.step, audit.incomplete)
 
-    def apply(self, work: Work, bundle: Bundle) -> Verdict | Intervention | None:
-        """Does the work that needs no auditor, and returns the record that comes of it."""
+    def conclude(
+        self, step: Step, verdict: Verdict, alarm: Alarm | None, policy: Policy
+    ) -> tuple[Verdict, list[Alarm]]:
+        """The records of an audited step, once the fleet's rules have seen it too."""
+        if verdict.status == "continue" and not policy.rules:
+            return verdict, []
+        others, faults = by_policy(step, verdict, policy, self.tags)
+        if verdict.status == "continue" and not others and not faults:
+            return verdict, []
+        found = [(raised, as_alarm(step, verdict, raised, self.tags)) for raised in others]
+        if alarm is not None and self.ensure_findings().is_forgiven(alarm):
+            self._close_alarm(alarm.id)
+        elif alarm is not None:
+            found.append((Raised(alarm.source, alarm.blamed_step, alarm.reason, True), alarm))
+        new = [pair for pair in found if self.ensure_findings().add(step, pair[0])]
+        return in_full(verdict, [raised for raised, _ in new], faults), [pair[1] for pair in new]
+
+    def recall(self, step: Step, verdict: FullVerdict | None, prefix: Prefix | None) -> None:
+        """Takes in what `conclude` gave, in this worker or another."""
+        if prefix is not None:
+            open_alarm = prefix.open_alarm
+            prefix.recall(step, verdict)
+            if verdict is not None and verdict.raised is not None:
+                own = (alarm_id(step, r.source) for r in verdict.raised if r.by_auditor)
+                prefix.open_alarm = next(own, open_alarm)
+        for raised in (verdict and verdict.raised) or ():
+            self.ensure_findings().add(step, raised)
+
+    def apply(self, work: Work, bundle: Bundle) -> Intervention | None:
+        """Does the work that concerns no step, and returns the record that comes of it."""
         match work:
             case Begin(None):
                 self.prefix = self._bare_prefix(bundle)
             case Begin(Start() as start):
-                self.prefix = Prefix(bundle, start)
-                self.tags = self.prefix.tags
+                self.begin(Prefix(bundle, start))
             case Retag(start):
                 self.tags = start.tag_map
                 if self.prefix is not None:
                     self.prefix.tags = self.tags
             case Close():
                 self.prefix = None
-            case Refuse(step, cause):
-                return unaudited(bundle, step, cause, datetime.now(UTC), incomplete=True)
-            case Decision() | Enforcement():
-                self._rearm(work)
-                return self._intervention(work)
+            case Decision():
+                if work.action in ("warn", "resume") and work.mode != "shadow":
+                    alarm = work.alarm_id or ""
+                    self.ensure_findings().forgive(alarm, resumed=work.action == "resume")
+                    self._close_alarm(alarm)
+                return self._intervention(work, "requested")
+            case Enforcement():
+                return self._intervention(work, work.state)
+            case Expired(pause):
+                return self._intervention(pause, "expired")
         return None
 
     def _bare_prefix(self, bundle: Bundle) -> Prefix:
@@ -67,33 +166,30 @@ class Run:
         prefix.calibrated = False  # its `agent_version` is unknown
         return prefix
 
-    def _rearm(self, answer: Decision | Enforcement) -> None:
-        """A run that goes on by `warn` or `resume` can get another alarm."""
-        if (
-            isinstance(answer, Decision)
-            and answer.action in ("warn", "resume")
-            and answer.mode != "shadow"
-            and self.prefix is not None
-            and self.prefix.open_alarm == answer.alarm_id
-        ):
+    def _close_alarm(self, alarm: str) -> None:
+        """The run went on, so its auditor may raise another."""
+        if self.prefix is not None and self.prefix.open_alarm == alarm:
             self.prefix.open_alarm = None
 
-    def _intervention(self, answer: Decision | Enforcement) -> Intervention:
+    def _intervention(
+        self,
+        answer: Decision | Enforcement,
+        state: Literal["requested", "enforced", "failed", "expired"],
+    ) -> Intervention:
         fleet, run_id, attempt = self.key
-        alarm_id = answer.alarm_id or ""
+        alarm = answer.alarm_id or ""
         record = Intervention(
-            id="",
+            id=intervention_id(alarm, answer.action, state),
             fleet=fleet,
             run_id=run_id,
             attempt=attempt,
             time=datetime.now(UTC),
-            alarm_id=alarm_id,
+            alarm_id=alarm,
             action=answer.action,
-            state=answer.state if isinstance(answer, Enforcement) else "requested",
+            state=state,
             reason=answer.reason,
             tags=self.tags,
         )
-        record.id = intervention_id(alarm_id, record.action, record.state)
         if isinstance(answer, Decision):
             record.by, record.mode, record.arm = answer.by, answer.mode, answer.arm
         return record

@@ -4,23 +4,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import msgspec
 
-from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
 from forewarn.streams.ingest import to_records
-from forewarn.streams.kafka.broker import Broker
-from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.record import Record
-from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
+from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.progress import Bookmark, write_bookmark
 from forewarn.streams.worker.rebuild import rebuild
 from forewarn.streams.worker.scheduler import Scheduler
-from forewarn.streams.worker.timers import TIMER_KEY, Patience
+from forewarn.streams.worker.timers import TIMER_KEY
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +25,6 @@ UNDELIVERED_RECORDS = 20_000
 _WORK_OVERHEAD = 500
 _TIMERS_PER_RECORD = 200
 _TICK_SECONDS = 0.02
-
-
-@dataclass(frozen=True)
-class Equipment:
-    """What outlasts a rebalance."""
-
-    broker: Broker
-    bundle: Bundle
-    patience: Patience
-    audit_seconds: float
-    producer: Producer
-    scanner: Scanner
 
 
 class Tenure:
@@ -52,9 +36,7 @@ class Tenure:
         self._with = equipment
         self._topics = equipment.broker.topics
         self._producer = equipment.producer
-        self.scheduler = Scheduler(
-            equipment.bundle, self._topics, equipment.producer, equipment.audit_seconds
-        )
+        self.scheduler = Scheduler(equipment)
 
     @property
     def rebuilt(self) -> bool:
@@ -106,6 +88,7 @@ class Tenure:
         count = 0
         for partition in self.partitions.values():
             timers = partition.due_timers(time.monotonic(), hurry=hurry)
+            timers += partition.due_pauses(time.time(), self._with.policies)
             count += len(timers)
             for at in range(0, len(timers), _TIMERS_PER_RECORD):
                 value = msgspec.json.encode(timers[at : at + _TIMERS_PER_RECORD])

@@ -31,11 +31,14 @@ class Timer(Struct, frozen=True, kw_only=True):
 
     `gap` applies while the run still waits for the step `mark` (None for its `start`).
     `expire` applies while the run's last event is still the one at the offset `mark`.
+    `pause` applies while the pause of `alarm_id` is open, and answers it with `action`.
     """
 
-    type: Literal["gap", "expire"]
+    type: Literal["gap", "expire", "pause"]
     run: RunKey
     mark: int | None
+    alarm_id: str = ""
+    action: Literal["stop", "resume"] = "stop"
     version: Literal[1] = 1
 
 

@@ -30,7 +30,7 @@ def test_a_flag_for_one_history_beats_a_setting_for_another(tmp_path):
         ("port = ", {}, "is not TOML"),
         ("port = 1".encode("utf-16"), {}, "is not UTF-8"),
         ("", {"FOREWARN_GAP_SECONDS": "soon"}, "FOREWARN_GAP_SECONDS: Expected `float`"),
-        ('[fleets.a]\nmode = "enforce"', {}, "cannot enforce"),
+        ('[fleets.a]\nmode = "force"', {}, "force"),
     ],
 )
 def test_a_bad_setting_names_its_source(tmp_path, text, variables, cause):

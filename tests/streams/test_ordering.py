@@ -97,7 +97,7 @@ def test_a_pending_step_neither_waits_nor_advances():
 
 def test_a_new_attempt_starts_at_from_step():
     start, end = event("start", from_step=3), event("end", steps=5)
-    assert told(step(3), start, step(4), end) == "Begin 3? 4? Close"
+    assert told(step(3), start, step(4), end) == "Begin 3 4 Close"
 
 
 def test_a_run_holds_a_limited_number_of_steps(monkeypatch):

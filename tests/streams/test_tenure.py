@@ -9,12 +9,14 @@ import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from forewarn.schemas.ids import alarm_id
+from forewarn.streams.acting.policy import Policies
 from forewarn.streams.kafka import broker as brokers
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
+from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.progress import read_bookmark
-from forewarn.streams.worker.tenure import Equipment, Tenure
+from forewarn.streams.worker.tenure import Tenure
 from forewarn.streams.worker.timers import Patience
 from tests.support.auditors import obedient_bundle
 from tests.support.runs import event
@@ -77,9 +79,14 @@ class Hands:
 
 
 @contextlib.asynccontextmanager
-async def worker(broker, bundle, **patience):
+async def worker(broker, bundle, fleets=None, **patience):
     producer, scanner = Producer(broker), Scanner(broker, WORKER)
-    tenure = Tenure(Equipment(broker, bundle, Patience(**patience), 30, producer, scanner), [0])
+    tenure = Tenure(
+        Equipment(
+            broker, bundle, Policies(fleets), Patience(**patience), 30, producer, producer, scanner
+        ),
+        [0],
+    )
     jobs = [asyncio.create_task(job) for job in (tenure.run(), producer.keep_polling())]
     try:
         await until(lambda: tenure.rebuilt)

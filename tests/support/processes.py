@@ -49,14 +49,20 @@ def fresh_prefix():
 class Up:
     """A `forewarn up`. It starts at once, and `ready` waits for it."""
 
-    def __init__(self, folder, *flags, **settings):
+    def __init__(self, folder, *flags, tables="", **settings):
         self.prefix = settings.get("topic_prefix", "forewarn")
         name = uuid.uuid4().hex[:8]
         config, self.log = folder / f"{name}.toml", folder / f"{name}.log"
-        config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items() if v))
+        self.config = config
+        self._head = "".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items() if v)
+        self.configure(tables)
         command = [FOREWARN, "up", "--port", "0", "--json", "--config", config, *flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, cwd=folder)
+
+    def configure(self, tables):
+        """Writes the settings file, with this TOML after its plain settings."""
+        self.config.write_text(self._head + tables)
 
     def __enter__(self):
         return self
@@ -91,6 +97,14 @@ class Up:
     def send(self, events):
         reply = self.post("/v1/events", events)
         assert reply.status_code == 202, reply.text
+
+    def gate(self, events, status=200, **params):
+        reply = self.post("/v1/gate", events, params=params)
+        assert reply.status_code == status, reply.text
+        return reply.json()
+
+    def decide(self, alarm_id, action, **fields):
+        return self.post(f"/v1/alarms/{alarm_id}/decision", {"action": action, **fields})
 
     def rows(self, sql):
         reply = self.post("/v1/query", {"sql": sql})

@@ -54,5 +54,5 @@ def undisturbed(runs):
 
 
 def timeless(records):
-    kept = [{k: v for k, v in r.items() if k not in ("time", "version")} for r in records]
+    kept = [{k: v for k, v in r.items() if k not in ("time", "version", "raised")} for r in records]
     return sorted(kept, key=lambda record: record["id"])

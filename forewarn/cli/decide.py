@@ -1,0 +1,111 @@
+"""`forewarn decide` and `forewarn feedback`: what a person says about an alarm."""
+
+import asyncio
+import contextlib
+import getpass
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from forewarn.cli import options
+from forewarn.cli.output import console, print_json
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.wording import counted
+from forewarn.serving.quotes import excerpt
+
+if TYPE_CHECKING:
+    from forewarn.client import Client
+
+_T = TypeVar("_T")
+_ACTIONS = ("resume", "warn", "pause", "rollback", "stop")
+
+_by = click.option("--by", metavar="NAME", help="Who says so. By default your login name.")
+
+
+@click.command()
+@click.argument("alarm_id", required=False)
+@click.argument("action", type=click.Choice(_ACTIONS), required=False)
+@_by
+@click.option("--reason", metavar="TEXT", help="It reaches the agent with the action.")
+@options.url
+@options.config
+@options.as_json
+def decide(
+    alarm_id: str | None,
+    action: str | None,
+    by: str | None,
+    reason: str | None,
+    url: str | None,
+    config: Path | None,
+    as_json: bool,
+) -> None:
+    """Answer an alarm or its pause. With no arguments, list the pauses that wait."""
+    if alarm_id is None:
+        _list_pauses(url, config, as_json)
+        return
+    if action is None:
+        raise ForewarnError(f"say what to do: {', '.join(_ACTIONS)}")
+    choice = {"action": action, "by": by or _login(), "reason": reason}
+    _on_gateway(url, config, lambda client: client.tell(alarm_id.strip(), "decision", choice))
+    if as_json:
+        print_json({"alarm_id": alarm_id.strip(), **choice})
+    else:
+        click.echo(f"Your decision stands: {action}.")
+
+
+@click.command()
+@click.argument("alarm_id")
+@click.argument("mark", type=click.Choice(("right", "wrong")))
+@_by
+@options.url
+@options.config
+@options.as_json
+def feedback(
+    alarm_id: str, mark: str, by: str | None, url: str | None, config: Path | None, as_json: bool
+) -> None:
+    """Mark an alarm right or wrong. This moves no run, and is stored apart from its outcome."""
+    fields = {"correct": mark == "right", "by": by or _login()}
+    _on_gateway(url, config, lambda client: client.tell(alarm_id.strip(), "feedback", fields))
+    if as_json:
+        print_json({"alarm_id": alarm_id.strip(), **fields})
+    else:
+        click.echo(f"The alarm is marked {mark}.")
+
+
+def _list_pauses(url: str | None, config: Path | None, as_json: bool) -> None:
+    from forewarn.history.pauses import OPEN_PAUSES
+
+    rows = _on_gateway(url, config, lambda client: client.query(OPEN_PAUSES))
+    if as_json:
+        click.echo(rows, nl=False)
+        return
+    out, pauses = console(), [json.loads(line) for line in rows.splitlines()]
+    for pause in pauses:
+        run = excerpt(f"{pause['fleet']}/{pause['run_id']}", 300)
+        out.print(f"{run}, since {pause['since'][:19]} UTC: {excerpt(pause['reason'] or '', 600)}")
+        out.print(f"  forewarn decide {excerpt(pause['alarm_id'], 8_192)} resume", soft_wrap=True)
+    out.print(f"{counted(len(pauses), 'open pause')}", style="dim")
+
+
+def _on_gateway(
+    url: str | None, config: Path | None, job: Callable[["Client"], Awaitable[_T]]
+) -> _T:
+    from forewarn.client import connected
+    from forewarn.settings import load_settings
+
+    settings = load_settings(config, {"url": url})
+
+    async def run() -> _T:
+        async with connected(settings.url or f"http://127.0.0.1:{settings.port}") as client:
+            return await job(client)
+
+    return asyncio.run(run())
+
+
+def _login() -> str | None:
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return None

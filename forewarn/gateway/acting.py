@@ -1,0 +1,116 @@
+"""The routes that act: the gate, and what people say about an alarm."""
+
+import math
+import time
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from forewarn.gateway.http import Refused, json_response, read_body
+from forewarn.gateway.messages import Accepted, Choice, Judgement
+from forewarn.schemas.events import Decision, Event, Feedback, Step
+from forewarn.schemas.ids import alarm_origin
+from forewarn.schemas.payloads import Malformed, TooLarge, parse_json, read_events, to_event
+from forewarn.streams import metrics
+from forewarn.streams.asks import LONGEST_WAIT_SECONDS
+from forewarn.streams.ingest import Ingest
+from forewarn.streams.kafka.broker import BrokerUnavailable
+from forewarn.streams.replies import Replies
+
+_T = TypeVar("_T")
+
+WAIT_SECONDS = 10
+# Long enough for another worker to take over from one that has died.
+DECISION_SECONDS = 30
+
+
+class Acting:
+    def __init__(self, ingest: Ingest, replies: Replies) -> None:
+        self._ingest = ingest
+        self._replies = replies
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/gate", self._post_gate),
+            web.post("/v1/alarms/{id}/decision", self._post_decision),
+            web.post("/v1/alarms/{id}/feedback", self._post_feedback),
+        ]
+
+    async def _post_gate(self, request: web.Request) -> web.Response:
+        began, seconds = time.monotonic(), _seconds(request)
+        events = _gated(await read_body(request))
+        try:
+            reply = await self._replies.ask(events, seconds, request.query.get("paused_by"))
+            if reply.answer is None:
+                raise BrokerUnavailable("the worker gave no answer about the step")
+        except BrokerUnavailable:
+            metrics.GATE_CALLS.labels("unanswered").inc()
+            raise
+        metrics.EVENTS.labels("accepted").inc(len(events))
+        metrics.GATE_CALLS.labels(reply.answer.action).inc()
+        if "paused_by" not in request.query:
+            metrics.GATE_SECONDS.observe(time.monotonic() - began)
+        return json_response(reply.answer)
+
+    async def _post_decision(self, request: web.Request) -> web.Response:
+        about, choice = _about(request), _parsed(await read_body(request), Choice)
+        decision = Decision(**about, action=choice.action, by=choice.by, reason=choice.reason)
+        try:
+            reply = await self._replies.ask([decision], DECISION_SECONDS)
+        except BrokerUnavailable as error:
+            raise BrokerUnavailable(f"{error}. The decision may yet take effect") from None
+        if reply.refusal:
+            raise Refused(409, reply.refusal)
+        return json_response(Accepted(about["alarm_id"]))
+
+    async def _post_feedback(self, request: web.Request) -> web.Response:
+        about, judgement = _about(request), _parsed(await read_body(request), Judgement)
+        await self._ingest.publish([Feedback(**about, correct=judgement.correct, by=judgement.by)])
+        return json_response(Accepted(about["alarm_id"]), 202)
+
+
+def _seconds(request: web.Request) -> float:
+    try:
+        seconds = float(request.query.get("wait", WAIT_SECONDS))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= LONGEST_WAIT_SECONDS:
+        raise Refused(400, f"`wait` is seconds, above 0 and at most {LONGEST_WAIT_SECONDS}")
+    if len(request.query.get("paused_by", "")) > 8_192:
+        raise Refused(400, "`paused_by` is no alarm's id")
+    return seconds
+
+
+def _gated(body: bytes) -> list[Event]:
+    """The events of a gate call. The last is the step, which may leave out its `type`."""
+    events, refusals = read_events(body, last_is_step=True)
+    if refusals:
+        too_large = all(isinstance(r.cause, TooLarge) for r in refusals)
+        raise Refused(413 if too_large else 400, str(refusals[0]))
+    if not isinstance(step := events[-1], Step):
+        raise Refused(400, "the last event must be the step to check")
+    step.phase = "pending"
+    return events
+
+
+def _about(request: web.Request) -> dict[str, Any]:
+    """An alarm's id names its run, so nothing is looked up."""
+    alarm = request.match_info["id"]
+    origin = alarm_origin(alarm)
+    try:
+        if origin is None:
+            raise Malformed
+        about = {"fleet": origin.fleet, "run_id": origin.run_id, "attempt": origin.attempt}
+        to_event({"type": "feedback", **about, "alarm_id": alarm})
+    except Malformed:
+        raise Refused(404, "that is not the id of an alarm") from None
+    return about | {"alarm_id": alarm}
+
+
+def _parsed(body: bytes, kind: type[_T]) -> _T:
+    try:
+        # Through JSON again, which turns away a lone surrogate.
+        return msgspec.json.decode(msgspec.json.encode(parse_json(body)), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Refused(400, str(error)[:300]) from None

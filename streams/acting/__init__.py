@@ -1,0 +1,1 @@
+"""What is done about an alarm: each fleet's policy, its rules, and the controller."""

@@ -1,0 +1,48 @@
+"""What a fleet wants done about an alarm. docs/acting.md describes each setting."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from forewarn.schemas.fields import Mode
+from forewarn.streams.acting.rules import Response, Rule
+
+_Count = Annotated[int, Meta(ge=0, le=1_000_000)]
+
+
+class Policy(Struct, frozen=True, forbid_unknown_fields=True):
+    mode: Mode = "shadow"
+    action: Response = "none"
+    min_step: Annotated[int, Meta(ge=0)] = 2
+    act_uncalibrated: bool = False
+    max_per_run: _Count = 3
+    max_per_minute: _Count = 60
+    pilot_share: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+    unaudited: Literal["continue", "notify", "warn", "pause", "stop"] = "continue"
+    pause_seconds: Annotated[float, Meta(gt=0, le=30 * 86_400)] = 3_600
+    on_expiry: Literal["stop", "resume"] = "stop"
+    rules: Annotated[tuple[Rule, ...], Meta(max_length=200)] = ()
+
+    def __post_init__(self) -> None:
+        for name, count in Counter(rule.name for rule in self.rules).items():
+            if count > 1:
+                raise ValueError(f"{count} rules are named `{name}`")
+        for rule in self.rules:
+            # Refused, and not ignored: nobody may believe that a fleet is guarded when it is not.
+            if self.mode != "shadow" and rule.action is None and self.action == "none":
+                raise ValueError(f"the rule `{rule.name}` has no action, and nor has its fleet")
+
+
+_SHADOW = Policy()
+
+
+class Policies:
+    """The present ones. A reload replaces `fleets` whole, so any thread may read it."""
+
+    def __init__(self, fleets: Mapping[str, Policy] | None = None) -> None:
+        self.fleets = fleets or {}
+
+    def of(self, fleet: str) -> Policy:
+        return self.fleets.get(fleet, _SHADOW)

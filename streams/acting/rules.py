@@ -1,0 +1,108 @@
+"""Rules that users write in CEL. Each sees one step, and the run's tags."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
+from msgspec import Meta, Struct
+
+from forewarn.schemas.events import Step, as_text
+from forewarn.serving.quotes import excerpt
+
+Response = Literal["none", "notify", "warn", "pause", "rollback", "stop"]
+
+UNAUDITED = "unaudited"
+"""The source of an alarm about a step that got no score."""
+
+_TAKEN_NAMES = (UNAUDITED, "fast", "flow", "probe", "judge", "cascade")
+_TEXTS = ("tool", "agent", "role", "thought", "message", "phase", "run_id")
+_STATUS = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:)?")
+_AFTERWARDS = re.compile(r"(?<![\w.\"'])(?:result|error)\b")
+
+
+class RuleError(Exception):
+    """A rule cannot say whether it matches a step."""
+
+
+class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(min_length=1, max_length=100)]
+    when: Annotated[str, Meta(max_length=10_000)]
+    action: Response | None = None
+    """By default the fleet's."""
+    reason: Annotated[str, Meta(max_length=1_000)] = ""
+
+    def __post_init__(self) -> None:
+        if self.name in _TAKEN_NAMES:
+            raise ValueError(f"a rule cannot be named `{self.name}`, which is a source of alarms")
+        try:
+            _compiled(self.when)
+        except (RuntimeError, TypeError) as error:
+            cause = _STATUS.sub("", str(error)).splitlines()[0].replace(" (in container '')", "")
+            raise ValueError(f"the rule `{self.name}` does not compile: {cause}") from None
+
+    def matches(self, facts: Mapping[str, Any]) -> bool:
+        try:
+            value = _compiled(self.when).eval(data=facts)
+            if value.type() == cel.Type.BOOL:
+                return bool(value.value())
+            said = str(value.value())
+            cause = said if value.type() == cel.Type.ERROR else f"{said} is not true or false"
+        except (RuntimeError, TypeError, ValueError) as error:
+            cause = str(error)
+        if facts["phase"] == "pending" and _AFTERWARDS.search(self.when):
+            return False  # it is asked again once the step has its result
+        raise RuleError(excerpt(_STATUS.sub("", cause), 200))
+
+
+def facts_of(step: Step, tags: Mapping[str, str]) -> dict[str, Any]:
+    """What is absent is empty, so that a rule need not ask whether it is there."""
+    facts: dict[str, Any] = {name: getattr(step, name) or "" for name in _TEXTS}
+    return facts | {
+        "step": step.step,
+        "attempt": step.attempt,
+        "tags": tags,
+        "arguments": {} if step.arguments is None else _value(_unpacked(step.arguments)),
+        "result": "" if step.result is None else _value(step.result),
+        "error": as_text(step.error),
+    }
+
+
+def _unpacked(arguments: Any) -> Any:
+    """Models write a call's arguments as JSON text, and many agents pass that on."""
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.json.decode(arguments)
+    return arguments
+
+
+def _value(value: Any, depth: int = 0) -> Any:
+    """CEL's integers have 64 bits, and a larger amount must not slip past a rule as an error."""
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        return float(max(-(10**308), min(value, 10**308)))
+    if isinstance(value, dict | list) and depth > 100:
+        return None
+    if isinstance(value, dict):
+        return {key: _value(item, depth + 1) for key, item in value.items()}
+    return [_value(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+@functools.cache
+def _environment() -> Any:
+    kinds = dict.fromkeys((*_TEXTS, "error"), cel.Type.STRING)
+    kinds |= dict.fromkeys(("step", "attempt"), cel.Type.INT)
+    kinds |= dict.fromkeys(("arguments", "result"), cel.Type.DYN)
+    kinds["tags"] = cel.Type.Map(cel.Type.STRING, cel.Type.STRING)
+    return cel.NewEnv(variables=kinds, extensions=[ext_strings.ExtStrings()])
+
+
+@functools.lru_cache(maxsize=10_000)
+def _compiled(source: str) -> Any:
+    expression = _environment().compile(source)
+    if expression.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+        raise TypeError("it must be true or false")
+    return expression

@@ -1,0 +1,23 @@
+"""What a worker has that outlasts a rebalance."""
+
+from dataclasses import dataclass
+
+from forewarn.serving.bundle import Bundle
+from forewarn.streams.acting.policy import Policies
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.producer import Producer
+from forewarn.streams.kafka.scanner import Scanner
+from forewarn.streams.worker.timers import Patience
+
+
+@dataclass(frozen=True)
+class Equipment:
+    broker: Broker
+    bundle: Bundle
+    policies: Policies
+    patience: Patience
+    audit_seconds: float
+    producer: Producer
+    replier: Producer
+    """For replies, which must not wait for a batch to fill."""
+    scanner: Scanner
