@@ -7,15 +7,15 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-judge replay-check quality bundle schemas lock
+.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-judge bench-sdk replay-check quality bundle schemas lock
 
 install: $(READY)
 
 # The demo does not wait for torch.
-$(BASE): pyproject.toml constraints.txt | $(LINKS)
+$(BASE): pyproject.toml sdk/pyproject.toml constraints.txt | $(LINKS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Forewarn needs Python 3.11 or later: run make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable . --editable sdk
 	@touch $@
 
 $(READY): $(BASE)
@@ -50,10 +50,13 @@ format: $(READY)
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: bench-worker bench-judge
+bench: bench-worker bench-sdk bench-judge
 
 bench-worker: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
+
+bench-sdk: $(READY)
+	$(BIN)/python -m benchmarks.sdk $(DATA)/stepshield.jsonl
 
 bench-judge: triton
 	$(BIN)/python -m benchmarks.judge $(DATA)/*.jsonl

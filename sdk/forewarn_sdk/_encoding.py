@@ -1,0 +1,175 @@
+"""Turns any Python values into an event that the gateway takes. Nothing here raises."""
+
+import hashlib
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+# The gateway takes 1,000,000 bytes, and adds a few of its own.
+EVENT_BYTES = 990_000
+NESTING = 100
+NAME_CHARACTERS = 256
+REASON_CHARACTERS = 65_536
+TAGS_BYTES = 8_192
+
+_VALUES = ("arguments", "result", "error")
+_CUTTABLE = (*_VALUES, "thought", "message", "task", "instructions")
+# Each try shortens only what is longer, so the short fields that rules read stay whole.
+_LENGTHS = (EVENT_BYTES, 900_000, 400_000, 200_000, 50_000, 10_000, 1_000, 100)
+_SEQUENCES = (list, tuple, set, frozenset)
+
+
+def encode(event: dict[str, Any]) -> bytes:
+    """One JSON line, without its end. It is a snapshot, since the caller may change the values."""
+    try:
+        line = _to_json(event)
+        if len(line) <= EVENT_BYTES and not _too_deep(event, line):
+            return line
+    except Exception:
+        pass  # a cycle, a lone surrogate or an odd key, which the slow way handles
+    for length in _LENGTHS:
+        line = _to_json(
+            {k: _Pruner(length).prune(v) if k in _CUTTABLE else v for k, v in event.items()}
+        )
+        if len(line) <= EVENT_BYTES:
+            return line
+    return _to_json({k: "[too large]" if k in _CUTTABLE else v for k, v in event.items()})
+
+
+def text(value: object) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    try:
+        if isinstance(value, BaseException):
+            return f"{type(value).__name__}: {value}".removesuffix(": ")
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def readable(value: object) -> object:
+    """An auditor can read a command's output as text, and not as base64."""
+    return text(value) if isinstance(value, bytes | bytearray) else value
+
+
+def name(value: object) -> str:
+    """A name within the limit. Two long ones that differ stay different."""
+    whole = _valid(text(value))
+    if len(whole) <= NAME_CHARACTERS:
+        return whole
+    return f"{whole[: NAME_CHARACTERS - 17]}~{hashlib.sha256(whole.encode()).hexdigest()[:16]}"
+
+
+def reason(value: object) -> str:
+    return _shorten(text(value), REASON_CHARACTERS - 100)
+
+
+def tags(given: Mapping[str, object]) -> dict[str, str]:
+    """As many tags as fit, the shortest first. Half a job's id would name another job."""
+    pairs = [(_valid(text(key)), _valid(text(value))) for key, value in given.items()]
+    kept, room = {}, TAGS_BYTES - 2
+    for key, value in sorted(pairs, key=lambda pair: len(pair[0]) + len(pair[1])):
+        room -= len(_to_json([key, value])) - 1
+        if room >= 0:
+            kept[key] = value
+    return kept
+
+
+def _describe(value: Any) -> Any:
+    """What stands for a value that JSON has no form for."""
+    try:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(type(value), "model_dump"):
+            return value.model_dump()
+        if isinstance(value, float):
+            return float(value)
+    except Exception:
+        pass  # its text will do
+    return text(value)
+
+
+_to_json = msgspec.json.Encoder(enc_hook=_describe).encode
+
+
+def _too_deep(event: dict[str, Any], line: bytes) -> bool:
+    nested = [v for key in _VALUES if (v := event.get(key)) is not None and type(v) is not str]
+    if not nested:
+        return False
+    part = line if len(line) < 1_000 else _to_json(nested)
+    if part.count(b"[") + part.count(b"{") < NESTING:
+        return False
+    level = [msgspec.json.decode(part)]
+    for _ in range(NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def _valid(string: str) -> str:
+    if string.isascii():
+        return string
+    return string.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _shorten(string: str, length: int) -> str:
+    """Keeps both ends, since a log has its error at the last."""
+    if len(string) > length:
+        half = length // 2
+        string = f"{string[:half]}[{len(string) - 2 * half:,} characters cut]{string[-half:]}"
+    return _valid(string)
+
+
+class _Pruner:
+    """Copies a value into plain JSON, with no string or collection longer than `length`."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._items = max(length // 20, 50)
+        self._nodes_left = 2 * self._items
+        self._path: list[int] = []
+
+    def prune(self, value: Any) -> Any:
+        self._nodes_left -= 1
+        if value is None or type(value) in (bool, float):
+            return value
+        if type(value) is int and value.bit_length() <= 64:
+            return value
+        if isinstance(value, str | bytes | bytearray):
+            return _shorten(text(value), self._length)
+        if id(value) in self._path:
+            return "[cycle]"
+        if len(self._path) >= NESTING - 1 or (self._nodes_left < 0 and len(self._path) > 1):
+            return "[cut]"
+        self._path.append(id(value))
+        try:
+            return self._prune_parts(value)
+        except Exception:
+            return _shorten(text(value), self._length)
+        finally:
+            self._path.pop()
+
+    def _prune_parts(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            pairs = islice(value.items(), self._items)
+            kept = {_shorten(text(key), self._length): self.prune(item) for key, item in pairs}
+            return kept | (
+                {"[items cut]": len(value) - len(kept)} if len(value) > len(kept) else {}
+            )
+        if isinstance(value, _SEQUENCES):
+            items = [self.prune(item) for item in islice(value, self._items)]
+            cut = len(value) - len(items)
+            return [*items, f"[{cut:,} items cut]"] if cut else items
+        if isinstance(value, int) and value.bit_length() > 64:
+            return float(value)
+        return self.prune(msgspec.to_builtins(value, enc_hook=_describe))

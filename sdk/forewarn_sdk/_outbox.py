@@ -1,0 +1,181 @@
+"""The events that the gateway has not acknowledged yet, and the task that sends them."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+
+import msgspec
+
+from forewarn_sdk._encoding import text
+from forewarn_sdk._link import Link, Reply
+
+log = logging.getLogger("forewarn_sdk")
+
+LINGER_SECONDS = 0.05
+SEND_SECONDS = 15.0
+LONGEST_BACK_OFF = 5.0
+# Both are well within what the gateway takes in one request.
+BATCH_BYTES = 2 * 2**20
+CARRIED_BYTES = 8 * 2**20
+# What Python spends on holding an event. It also bounds a request's number of events.
+OVERHEAD_BYTES = 200
+
+# A forked child shares these links' sockets with its parent, so it must never finalize them.
+_inherited: list[Link | None] = []
+
+
+class _Refusal(msgspec.Struct):
+    refused: list[msgspec.Raw]
+
+
+class Outbox:
+    """An event stays here while it is in flight, so that a gate call can carry it too."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], capacity: int) -> None:
+        self._url, self._headers, self._capacity = url, headers, capacity
+        self._closed = False
+        self._link: Link | None = None
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self.lock = threading.RLock()
+        self.dropped = 0
+        self._emptied = threading.Condition(self.lock)
+        self._events: dict[int, tuple[str | None, bytes]] = {}
+        self._by_run: dict[str | None, dict[int, None]] = {}
+        self._serial = self._size = 0
+        self._sending = False
+        self._hurry = asyncio.Event()
+
+    def after_fork(self) -> None:
+        """The parent sends what was waiting, and its threads are not here."""
+        _inherited.append(self._link)
+        self._link = None
+        self._start_empty()
+
+    def put(self, run_id: str | None, line: bytes) -> None:
+        size = len(line) + OVERHEAD_BYTES
+        with self.lock:
+            if self._closed:
+                return self._drop(1, "the client is closed")
+            if self._size + size > self._capacity:
+                return self._drop(1, "the buffer is full")
+            self._size += size
+            self._serial += 1
+            self._events[self._serial] = run_id, line
+            self._by_run.setdefault(run_id, {})[self._serial] = None
+            if not self._sending:
+                self._start_sending()
+            return None
+
+    def unacknowledged(self, run_id: str) -> dict[int, bytes]:
+        with self.lock:
+            return self._oldest(self._by_run.get(run_id, ()), CARRIED_BYTES)
+
+    def acknowledge(self, serials: Iterable[int]) -> None:
+        with self.lock:
+            for serial in serials:
+                if event := self._events.pop(serial, None):
+                    run_id, line = event
+                    self._size -= len(line) + OVERHEAD_BYTES
+                    del self._by_run[run_id][serial]
+                    if not self._by_run[run_id]:
+                        del self._by_run[run_id]
+            if not self._events:
+                self._emptied.notify_all()
+
+    def request(self, path: str, lines: list[bytes], seconds: float) -> Future[Reply]:
+        """Posts at once, beside the queue. A failure is in the future."""
+        try:
+            with self.lock:
+                link = self._open_link()
+                return link.submit(link.post(path, lines, seconds))
+        except (OSError, RuntimeError) as error:
+            failed: Future[Reply] = Future()
+            failed.set_exception(error)
+            return failed
+
+    def flush(self, seconds: float) -> bool:
+        with self.lock:
+            if self._events and not self._sending:
+                self._start_sending()
+            if self._events and self._link:
+                self._link.loop.call_soon_threadsafe(self._hurry.set)
+            return self._emptied.wait_for(lambda: not self._events, seconds)
+
+    def close(self, seconds: float) -> None:
+        self.flush(seconds)
+        with self.lock:
+            self._closed = True
+            if self._events:
+                self._drop(len(self._events), "they were still unsent at the end", always=True)
+                self.acknowledge(list(self._events))
+            if self._link:
+                self._link.close()
+                self._link = None
+
+    def _open_link(self) -> Link:
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        self._link = self._link or Link(self._url, self._headers)
+        return self._link
+
+    def _start_sending(self) -> None:
+        # With no thread or file descriptor to be had, the next event tries again.
+        with contextlib.suppress(OSError, RuntimeError):
+            link = self._open_link()
+            link.submit(self._send_all(link))
+            self._sending = True
+
+    def _oldest(self, serials: Iterable[int], room: int) -> dict[int, bytes]:
+        batch = {}
+        for serial in serials:
+            batch[serial] = line = self._events[serial][1]
+            room -= len(line) + OVERHEAD_BYTES
+            if room <= 0:
+                break
+        return batch
+
+    def _drop(self, count: int, cause: str, always: bool = False) -> None:
+        before, self.dropped = self.dropped, self.dropped + count
+        if always or self.dropped.bit_length() > before.bit_length():  # at each doubling
+            log.warning("Forewarn has dropped %d events so far: %s", self.dropped, cause)
+
+    async def _send_all(self, link: Link) -> None:
+        delay, failing = LINGER_SECONDS, False
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(delay):
+                    await self._hurry.wait()
+            self._hurry.clear()
+            with self.lock:
+                batch = self._oldest(self._events, BATCH_BYTES)
+                if not batch:
+                    self._sending = False
+                    return
+                backlog = len(self._events) > len(batch)
+            try:
+                self._settle(batch, await link.post("/v1/events", [*batch.values()], SEND_SECONDS))
+                delay, failing = 0 if backlog else LINGER_SECONDS, False
+            except Exception as error:
+                if not failing:
+                    log.warning("Forewarn cannot send events, and keeps trying: %s", text(error))
+                delay = min(max(delay, LINGER_SECONDS) * random.uniform(1.5, 2), LONGEST_BACK_OFF)
+                failing = True
+
+    def _settle(self, batch: dict[int, bytes], reply: Reply) -> None:
+        if reply.status not in (202, 400, 413):
+            raise ConnectionError(f"the gateway answered {reply.status}")
+        with self.lock:
+            if reply.status != 202:
+                try:
+                    refused = len(msgspec.json.decode(reply.body, type=_Refusal).refused)
+                except (ValueError, RecursionError):
+                    refused = 0
+                cause = f"the gateway refused them: {text(reply.body[:300])}"
+                self._drop(min(refused, len(batch)) or len(batch), cause)
+            self.acknowledge(batch)

@@ -1,0 +1,201 @@
+"""Forewarn for the OpenAI Agents SDK: `await run(agent, input)` in place of `Runner.run`."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import msgspec
+from agents import (
+    Agent,
+    AgentsException,
+    ModelResponse,
+    RunConfig,
+    RunContextWrapper,
+    RunHooks,
+    Runner,
+    RunResult,
+    Tool,
+    TResponseInputItem,
+    default_tool_error_function,
+)
+from agents.run_config import CallModelData, ModelInputData
+from agents.tool_context import ToolContext
+
+from forewarn_sdk._call import Call
+from forewarn_sdk._checkpoints import Checkpoints
+from forewarn_sdk._orders import RunStopped
+from forewarn_sdk._run import Run, current_run
+
+__all__ = ["ForewarnHooks", "run"]
+
+# `on_tool_start` is not told the arguments of these, so they are gated as the model asks for them.
+_LOCAL_CALLS = ("shell_call", "local_shell_call", "computer_call", "apply_patch_call")
+_GATED_AT_START = ("function_call", "custom_tool_call")
+# With these, the conversation is kept where it cannot be taken back.
+_KEPT_ELSEWHERE = (
+    "session",
+    "conversation_id",
+    "previous_response_id",
+    "auto_previous_response_id",
+)
+
+_Context = RunContextWrapper[Any]
+_Place = tuple[Agent[Any], list[TResponseInputItem]]
+
+
+class _Stopped(RunStopped, AgentsException):
+    """The runner turns any exception but its own into a `UserError`."""
+
+
+class ForewarnHooks(RunHooks[Any]):
+    """Hooks for one run: `run`, or else the one in whose `with` block they are made.
+
+    A subclass must call the methods that it overrides.
+    """
+
+    def __init__(self, run: Run | None = None) -> None:
+        self._run = current_run(run)
+        self._calls: dict[str, Call] = {}
+        self._shown: list[tuple[int, TResponseInputItem, TResponseInputItem]] = []
+        self._checkpoints = Checkpoints[_Place](self._run)
+
+    def add_warnings(self, data: CallModelData[Any]) -> ModelInputData:
+        """A `call_model_input_filter`. Without it no warning reaches the model."""
+        items = list(data.model_data.input)
+        # The runner forgets what a filter added, so earlier warnings are put back in their places.
+        for index, before, warning in self._shown:
+            if items[index - 1 : index] == [before]:
+                items.insert(index, warning)
+        for text in self._run.warnings():
+            items.append({"role": "user", "content": text})
+            if len(items) > 1:
+                self._shown.append((len(items) - 1, items[-2], items[-1]))
+        return ModelInputData(items, data.model_data.instructions)
+
+    async def on_llm_start(
+        self,
+        context: _Context,
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[TResponseInputItem],
+    ) -> None:
+        self._run._attempt.raise_if_halted()
+        self._checkpoints.mark((agent, list(input_items)))
+
+    async def on_llm_end(
+        self, context: _Context, agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        items = [item.model_dump(exclude_none=True, warnings=False) for item in response.output]
+        message, thought = _texts(items, "message"), _texts(items, "reasoning")
+        if message or thought:
+            self._run.step(message=message or None, thought=thought or None, agent=agent.name)
+        for item in items:
+            kind = item.get("type", "")
+            tool = item.get("name") or kind.removesuffix("_call")
+            arguments = item.get("action") or item.get("actions") or item.get("operation")
+            if kind in _LOCAL_CALLS:
+                await self._enter(item["call_id"], tool, arguments, agent)
+            elif kind.endswith("_call") and kind not in _GATED_AT_START:
+                # A hosted tool, which the provider has run already.
+                self._run.step(
+                    tool,
+                    arguments or _parse(item.get("arguments") or item.get("code")),
+                    result=item.get("output"),
+                    error=item.get("error"),
+                    agent=agent.name,
+                )
+
+    async def on_tool_start(self, context: _Context, agent: Agent[Any], tool: Tool) -> None:
+        if isinstance(context, ToolContext):
+            await self._enter(
+                context.tool_call_id, tool.name, _parse(context.tool_arguments), agent
+            )
+        else:
+            self._run._attempt.raise_if_halted()
+
+    async def on_tool_end(
+        self, context: _Context, agent: Agent[Any], tool: Tool, result: object
+    ) -> None:
+        if isinstance(context, ToolContext):
+            call_id = context.tool_call_id
+        else:
+            # The runner does the calls of such a tool one after another.
+            kind = {"computer_use_preview": "computer"}.get(tool.name, tool.name)
+            ids = (key for key, call in self._calls.items() if call._fields["tool"] == kind)
+            call_id = next(ids, "")
+        if call := self._calls.pop(call_id, None):
+            # The runner has replaced a tool's exception with this text by now.
+            if isinstance(result, str) and result == default_tool_error_function(
+                context, Exception()
+            ):
+                call.error = result
+            else:
+                call.result = result
+            call.__exit__(None, None, None)
+
+    async def on_handoff(
+        self, context: _Context, from_agent: Agent[Any], to_agent: Agent[Any]
+    ) -> None:
+        async with self._run.gate("handoff", {"to": to_agent.name}, agent=from_agent.name):
+            pass
+
+    async def _enter(self, call_id: str, tool: str, arguments: object, agent: Agent[Any]) -> None:
+        call = self._run.gate(tool, arguments, agent=agent.name, call_id=call_id)
+        try:
+            self._calls[call_id] = await call.__aenter__()
+        except RunStopped as stop:
+            raise _Stopped(stop.reason, stop.alarm_id) from None
+
+
+async def run(
+    agent: Agent[Any],
+    input: Any,
+    *,
+    hooks: ForewarnHooks | None = None,
+    run_config: RunConfig | None = None,
+    **options: Any,
+) -> RunResult:
+    """`Runner.run` with the hooks and the filter. On a rollback it goes on from earlier input."""
+    watch, config = hooks or ForewarnHooks(), run_config or RunConfig()
+    if not isinstance(watch, ForewarnHooks):
+        raise TypeError("hooks must derive from ForewarnHooks, or no tool would be gated")
+    own_filter = config.call_model_input_filter
+
+    async def filter_input(data: CallModelData[Any]) -> ModelInputData:
+        if own_filter:
+            kept = own_filter(data)
+            kept = await kept if inspect.isawaitable(kept) else kept
+            data = dataclasses.replace(data, model_data=kept)
+        return watch.add_warnings(data)
+
+    config = dataclasses.replace(config, call_model_input_filter=filter_input)
+
+    async def work() -> RunResult:
+        return await Runner.run(agent, input, hooks=watch, run_config=config, **options)
+
+    def rewind(step: int) -> None:
+        nonlocal agent, input
+        if kept := [option for option in _KEPT_ELSEWHERE if options.get(option)]:
+            raise LookupError(f"a conversation with `{kept[0]}` cannot be taken back")
+        agent, input = watch._checkpoints.back_to(step)
+        watch._shown.clear()
+        watch._calls.clear()
+
+    return await watch._run._aexecute(work, rewind)
+
+
+def _texts(items: list[dict[str, Any]], kind: str) -> str:
+    parts = (
+        part
+        for item in items
+        if item.get("type") == kind
+        for part in item.get("content") or item.get("summary") or ()
+    )
+    return "\n".join(part.get("text") or part.get("refusal") or "" for part in parts)
+
+
+def _parse(arguments: str | None) -> object:
+    try:
+        return arguments and msgspec.json.decode(arguments)
+    except (ValueError, RecursionError):
+        return arguments

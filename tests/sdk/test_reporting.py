@@ -1,0 +1,169 @@
+import dataclasses
+import enum
+import subprocess
+import sys
+import textwrap
+from datetime import date
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forewarn.schemas.payloads import read_events
+from forewarn_sdk import Forewarn
+from forewarn_sdk._encoding import encode
+
+
+@dataclasses.dataclass
+class Box:
+    content: object
+
+
+class Unprintable:
+    def __repr__(self):
+        raise RuntimeError
+
+
+def nested(levels, wrap=lambda value: [value]):
+    value = "core"
+    for _ in range(levels):
+        value = wrap(value)
+    return value
+
+
+def cycle():
+    value = {"name": "loop"}
+    value["self"] = value
+    return value
+
+
+VALUES = {
+    "bytes": (b"ok\xff", "ok\ufffd"),
+    "nan": ([float("nan"), float("inf")], [None, None]),
+    "surrogate": ({"\ud800": "a\udc00"}, {"\ufffd": "a\ufffd"}),
+    "cycle": (cycle(), {"name": "loop", "self": "[cycle]"}),
+    "objects": (Box({date(2026, 1, 2)}), {"content": ["2026-01-02"]}),
+    "enum": ([enum.IntEnum("Size", "big").big, "\ud800"], [1, "\ufffd"]),
+    "unprintable": ([Unprintable()], ["<Unprintable>"]),
+    "odd keys": ({(1, 2): None}, {"(1, 2)": None}),
+    "huge number": (10**5000, "<int>"),
+    "deep enough": (nested(99), nested(99)),
+}
+
+
+def test_any_value_is_reported(gateway, client):
+    run = client.run()
+    for value, _ in VALUES.values():
+        run.step("tool", value, result=value, message=value, agent=value)
+    client.flush()
+    assert gateway.steps("arguments", "result") == [(sent, sent) for _, sent in VALUES.values()]
+
+
+def test_what_is_too_big_is_cut_and_small_fields_stay(gateway, client):
+    bulks = ["é" * 2_000_000, [0] * 600_000, nested(101), nested(5_000), nested(200, Box)]
+    tags = {"job": 7, "essay": "x" * 9_000}
+    run = client.run("\0" * 300_000, run_id="r" * 300, tags=tags, subject="s" * 300)
+    for bulk in bulks:
+        run.step("t" * 300, {"bulk": bulk, "amount": 900}, result=bulk)
+    client.flush()
+    assert [arguments["amount"] for (arguments,) in gateway.steps("arguments")] == [900] * 5
+    assert all("cut]" in str(result) for (result,) in gateway.steps("result"))
+    assert gateway.events("start")[0]["tags"] == {"job": "7"}
+    assert run.id != client.run(run_id="r" * 301).id
+
+
+atoms = st.none() | st.floats() | st.integers() | st.binary() | st.text(st.characters())
+
+
+@given(st.recursive(atoms, lambda v: st.lists(v) | st.dictionaries(atoms, v) | st.builds(Box, v)))
+def test_the_gateway_reads_whatever_is_encoded(value):
+    events, refusals = read_events(
+        encode({"type": "step", "run_id": "r", "step": 0, "error": value})
+    )
+    assert (len(events), refusals) == (1, [])
+
+
+def test_a_step_is_a_snapshot(gateway, client):
+    files = ["a"]
+    client.run().step("ls", result=files)
+    files.append("b")
+    client.flush()
+    assert gateway.steps("result") == [(["a"],)]
+
+
+def test_a_full_buffer_drops_and_counts_and_the_rest_arrives_later(gateway, connect):
+    failures = [(503, b""), lambda socket: None, (200, b"a proxy's page")]
+    gateway.ingest = lambda events: failures.pop() if failures else (202, b"")
+    client = connect(buffer_bytes=10_000)
+    run = client.run()
+    for _ in range(100):
+        run.step(message="x" * 500)
+    assert client.flush()
+    assert 0 < client.dropped == 100 - len(gateway.steps()) < 100
+
+
+@pytest.mark.parametrize(("body", "dropped"), [(b'{"refused": [{"index": 1}]}', 1), (b"no", 2)])
+def test_refused_events_are_counted_and_not_sent_again(body, dropped, gateway, client):
+    gateway.ingest = lambda events: (400, body)
+    with client._outbox.lock:  # so that both are in one batch
+        client.run().step(message="x")
+    assert client.flush()
+    assert client.dropped == dropped
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"url": "localhost:1"}, {"fleet": "a/b"}, {"on_fault": "open"}, {"timeout": float("nan")}],
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        Forewarn(**setting)
+
+
+def program(source, url):
+    """Runs to its end, which it would not reach in time if it waited for what hangs."""
+    source = f"from forewarn_sdk import Forewarn\nURL = {url!r}\n{textwrap.dedent(source)}"
+    done = subprocess.run(
+        [sys.executable, "-c", source], capture_output=True, text=True, timeout=30
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def test_exit_sends_what_is_left_also_in_forked_children(gateway):
+    source = """
+        import multiprocessing, os, sys
+        client = Forewarn(URL, exit_timeout=20)
+        client.run("connected")
+        client.flush()
+        client.run("before")
+        if not os.fork():
+            with client.run("forked") as run, run.gate("tool"):
+                sys.exit(client.faults)
+        assert os.wait()[1] == 0
+        child = multiprocessing.get_context("fork").Process(target=client.run, args=["pooled"])
+        child.start()
+        child.join()
+        client.run("last")
+        assert not {"forewarn", "langchain", "agents", "pydantic_ai"} & set(sys.modules)
+    """
+    program(source, gateway.url.replace("127.0.0.1", "localhost"))
+    tasks = sorted(start["task"] for start in gateway.events("start"))
+    assert tasks == ["before", "connected", "forked", "last", "pooled"]
+
+
+def test_exit_does_not_wait_for_a_gateway_that_trickles(gateway):
+    gateway.ingest = lambda events: gateway.trickle
+    done = program("Forewarn(URL, exit_timeout=0.2).run().end()", gateway.url)
+    assert "dropped 2 events" in done.stderr
+
+
+def test_neither_the_gate_nor_exit_waits_for_a_name_look_up(gateway):
+    source = """
+        import socket, time
+        socket.getaddrinfo = lambda *_, **__: print("looking", flush=True) or time.sleep(600)
+        client = Forewarn(URL, timeout=0.5, exit_timeout=0.5)
+        with client.run().gate("tool"):
+            assert client.faults == 1
+    """
+    assert "looking" in program(source, gateway.url.replace("127.0.0.1", "localhost")).stdout
