@@ -62,3 +62,13 @@ def triton_installed():
         set_up()
     except TritonUnavailable as cause:
         cannot_have("Triton", cause)
+
+
+@pytest.fixture(scope="session")
+def enforcing(tmp_path_factory):
+    """A `forewarn up` with the examples' settings, which pause a refund of over 500."""
+    from tests.support.enforcing import EXAMPLES
+    from tests.support.processes import Up
+
+    with Up(tmp_path_factory.mktemp("enforcing"), "--config", EXAMPLES / "forewarn.toml") as up:
+        yield up.ready()

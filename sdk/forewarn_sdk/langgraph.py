@@ -181,7 +181,7 @@ class _Invocation:
 
     def _config(self, **place: Any) -> RunnableConfig:
         merged = (self._configurable | place).items()
-        return self.config | {"configurable": {k: v for k, v in merged if v is not None}}
+        return {**self.config, "configurable": {k: v for k, v in merged if v is not None}}
 
 
 def _has_done(checkpoint: CheckpointTuple, subgraph: str) -> bool:
