@@ -1,0 +1,86 @@
+"""One `[webhooks.NAME]` table of the settings."""
+
+import base64
+import os
+import re
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from forewarn.schemas.fields import Action, Fleet
+from forewarn.schemas.records import Intervention
+
+_SECRET_BYTES = 24
+_MAKE_SECRET = "make one with `echo whsec_$(openssl rand -base64 32)`"
+
+
+class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """docs/webhooks.md describes each field. No message shows a URL, since it may hold a token."""
+
+    url: str
+    secret: str | None = None
+    secret_env: str | None = None
+    format: Literal["standard", "slack"] = "standard"
+    fleets: tuple[Fleet, ...] | None = None
+    actions: tuple[Action, ...] | None = None
+    states: tuple[Literal["requested", "enforced", "failed", "expired"], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not _is_url(self.url):
+            raise ValueError("`url` must look like http[s]://HOST[:PORT]/PATH")
+        if self.secret is not None and self.secret_env is not None:
+            raise ValueError("give `secret` or `secret_env`, not both")
+        if self.secret is not None:
+            _decoded(self.secret, "`secret`")
+        elif self.secret_env is not None:
+            if not re.fullmatch(r"(?!whsec_)[A-Za-z_]\w*", self.secret_env, re.ASCII):
+                raise ValueError("`secret_env` must be the name of an environment variable")
+        elif self.format == "standard":
+            raise ValueError(f"a webhook needs `secret` or `secret_env`: {_MAKE_SECRET}")
+        for name in ("fleets", "actions", "states"):
+            if getattr(self, name) == ():
+                raise ValueError(f"an empty `{name}` would post nothing: leave it out for all")
+
+    def __repr__(self) -> str:
+        return f"<a {self.format} webhook>"
+
+    def key(self) -> bytes | None:
+        """What signs the posts. Raises ValueError for a bad `secret_env`.
+
+        The variable is not read at load, since processes that post nothing share the settings.
+        """
+        if self.secret_env is None:
+            return None if self.secret is None else _decoded(self.secret, "`secret`")
+        if not (secret := os.environ.get(self.secret_env)):
+            raise ValueError(f"the variable {self.secret_env} is not set")
+        return _decoded(secret, f"the variable {self.secret_env}")
+
+    def wants(self, record: Intervention) -> bool:
+        return (
+            (self.fleets is None or record.fleet in self.fleets)
+            and (self.states is None or record.state in self.states)
+            and (record.action in self.actions if self.actions else record.action != "none")
+        )
+
+
+def _is_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        reachable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return reachable and url.isprintable() and " " not in url
+
+
+def _decoded(secret: str, source: str) -> bytes:
+    text = secret.strip().removeprefix("whsec_").rstrip("=")
+    try:
+        key = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if len(key) < _SECRET_BYTES:
+        raise ValueError(
+            f"{source} must be {_SECRET_BYTES} bytes or more in base64: {_MAKE_SECRET}"
+        )
+    return key

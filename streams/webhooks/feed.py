@@ -1,0 +1,104 @@
+"""An endpoint's own place in the topic of interventions."""
+
+import logging
+import time
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from forewarn.streams.kafka.broker import REQUEST_SECONDS, Broker, BrokerUnavailable
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.webhooks import metrics
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_GROUP_IS_ACTIVE = (
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.REBALANCE_IN_PROGRESS,
+)
+
+
+class Feed:
+    """Once it exists, every later intervention will be read, also by a later process."""
+
+    def __init__(self, broker: Broker, name: str) -> None:
+        self._name = name
+        self._topic = broker.topics.interventions
+        self._partitions = range(broker.partitions[self._topic])
+        self._next: dict[int, int] = {}
+        settings = {
+            "enable.auto.commit": True,  # of the offsets that `done` stores, and no others
+            "enable.auto.offset.store": False,
+            "auto.commit.interval.ms": 500,
+            "queued.max.messages.kbytes": 2**10,
+        }
+        self._consumer = broker.consumer(f"webhooks.{name}", **settings)
+        try:
+            ends = self.ends()
+            if broker.window:
+                # It serves one process, and joining a group there takes seconds.
+                self._consumer.assign([TopicPartition(self._topic, *end) for end in ends.items()])
+                self._next = ends
+            else:
+                self._commit_start(ends)
+                self._consumer.subscribe([self._topic], on_assign=lambda *_: self._next.clear())
+        except KafkaException as error:
+            self.close()
+            raise BrokerUnavailable(
+                f"the webhook {name} cannot read {self._topic}: {error.args[0].str()}"
+            ) from None
+
+    def ends(self) -> dict[int, int]:
+        places = [TopicPartition(self._topic, number) for number in self._partitions]
+        return {
+            place.partition: self._consumer.get_watermark_offsets(place, REQUEST_SECONDS)[1]
+            for place in places
+        }
+
+    def has_reached(self, ends: dict[int, int]) -> bool:
+        return all(self._next.get(partition, 0) >= end for partition, end in ends.items())
+
+    def read(self) -> Record | None:
+        """One at a time, so that Kafka's poll interval has to cover one record's retries only."""
+        if (message := self._consumer.poll(_POLL_SECONDS)) is None:
+            return None
+        if (error := message.error()) is not None:
+            if error.fatal():
+                raise BrokerUnavailable(f"the webhook {self._name} cannot read: {error.str()}")
+            log.warning("the webhook %s could not read: %s", self._name, error.str())
+            return None
+        record = Record.of(message)
+        if (lost := record.offset - self._next.get(record.partition, record.offset)) > 0:
+            log.warning("the broker dropped %d records before the webhook %s", lost, self._name)
+            metrics.LOST.labels(self._name).inc(lost)
+        self._next[record.partition] = record.offset + 1
+        return record
+
+    def done(self, record: Record) -> None:
+        position = TopicPartition(record.topic, record.partition, record.offset + 1)
+        try:
+            self._consumer.store_offsets(offsets=[position])
+        except KafkaException as error:  # the partition has moved, and its new owner posts again
+            log.warning("the webhook %s could not commit: %s", self._name, error.args[0].str())
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _commit_start(self, ends: dict[int, int]) -> None:
+        """Comes before joining: a group that starts at "latest" misses what arrives meanwhile."""
+        places = [TopicPartition(self._topic, number) for number in ends]
+        deadline = time.monotonic() + 3 * REQUEST_SECONDS
+        while True:
+            try:
+                found = self._consumer.committed(places, REQUEST_SECONDS)
+                if all(place.offset < 0 for place in found):
+                    start = [TopicPartition(self._topic, *end) for end in ends.items()]
+                    self._consumer.commit(offsets=start, asynchronous=False)
+                return
+            except KafkaException as error:
+                if error.args[0].code() in _GROUP_IS_ACTIVE:
+                    return  # another process was first
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)  # a new cluster is still electing the group's coordinator
