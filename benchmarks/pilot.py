@@ -25,7 +25,7 @@ def live(
     treated: float, control: float, share: float, daily: int, days: int, pilots: int = 1_000
 ) -> Pilots:
     """The arms' rates of success, and the share of alarmed runs that is treated."""
-    cells = np.outer([share, 1 - share], [1, 1]) * [[treated, 1 - treated], [control, 1 - control]]
+    cells = np.array([[treated, 1 - treated], [control, 1 - control]]) * [[share], [1 - share]]
     counts = np.random.default_rng(0).multinomial(daily, cells.ravel(), (pilots, days)).cumsum(1)
     return [[arms.advice(Tally(*d[:2]), Tally(*d[2:])) for d in p] for p in counts.tolist()]
 

@@ -36,6 +36,11 @@ def query(history: History, sql: str) -> bytes:
         return client.raw_query(canonical, fmt="JSONEachRow")
 
 
+def text_literal(text: str) -> str:
+    """SQL for a text, for a query that goes through a gateway and so can have no parameters."""
+    return f"unhex('{text.encode(errors='replace').hex()}')"
+
+
 def _check(canonical: str, table_functions: set[str]) -> None:
     if not _READS.fullmatch(canonical):
         raise QueryError("history is read-only: use SELECT, EXPLAIN, DESCRIBE or SHOW TABLES")

@@ -14,6 +14,7 @@ from forewarn.cli.output import warn
 from forewarn.cli.pilot import pilot
 from forewarn.cli.play import demo, replay
 from forewarn.cli.query import query
+from forewarn.cli.select import select
 from forewarn.cli.serve_model import serve_model
 from forewarn.cli.train import train
 from forewarn.cli.up import up
@@ -48,7 +49,7 @@ def main(verbose: bool) -> None:
     )
 
 
-for _command in (demo, up, replay, audit, query, pilot, train, judge, serve_model, doctor):
+for _command in (demo, up, replay, audit, query, pilot, select, train, judge, serve_model, doctor):
     main.add_command(_command)
 main.add_command(decide)
 main.add_command(feedback)

@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
+from forewarn.history.query import text_literal
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import Arm, to_moment
 from forewarn.training.pilot import arms
@@ -98,7 +99,7 @@ def sql(fleet: str, since: datetime | None = None) -> str:
         microseconds = round(to_moment(since).timestamp() * 1e6) if since else 0
     except ValueError:
         raise ForewarnError(f"--since must lie between 1970 and 2200, got {since}") from None
-    return _SQL.format(fleet=f"unhex('{fleet.encode(errors='replace').hex()}')", since=microseconds)
+    return _SQL.format(fleet=text_literal(fleet), since=microseconds)
 
 
 def report(rows: bytes) -> LiveReport:

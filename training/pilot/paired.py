@@ -1,29 +1,16 @@
-"""A paired pilot: each task was run untouched, and again with interventions.
+"""A paired pilot: each task was run untouched, and again with interventions."""
 
-A task's change is 1, 0 or -1, and the gain is the mean change. The interval is a confidence
-sequence by betting. Against each candidate gain, a gambler spreads a unit of wealth over fixed
-stakes. If the candidate is true the game is fair, and by Ville's inequality that wealth ever
-reaches 1/a with a chance of at most a. Fixed stakes make it independent of the tasks' order.
-"""
-
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from msgspec import Struct
-from scipy.optimize import brentq
 
-from forewarn.training.pilot.advice import ALPHA, Advice, Interval, more_needed
+from forewarn.training.pilot import betting
+from forewarn.training.pilot.advice import Advice, Interval, more_needed
 
 SMALLEST_GAIN = 0.02
 """A pilot is planned for at least this gain or loss, since none is large enough for a gain of 0."""
-
-# Shares of wealth, denser towards the small stakes that suit a small gain.
-_STAKES = ((np.arange(200) + 0.5) / 200) ** 1.5
-_ENOUGH = math.log(2 / ALPHA)  # one gambler for each side
-_EDGE = 1 - 1e-9
 
 
 class Pair(NamedTuple):
@@ -42,24 +29,13 @@ class Changes(NamedTuple):
     broken: float
 
     def advice(self) -> Advice:
-        if self._excess(0) > 0:
-            return "intervene"
-        return "do-not-intervene" if self._mirrored()._excess(0) > 0 else "undecided"
+        return betting.advice(self._counts())
 
     def interval(self) -> Interval:
-        return self._lowest(), -self._mirrored()._lowest()
+        return betting.interval(self._counts())
 
-    def _mirrored(self) -> "Changes":
-        return Changes(self.broken, self.unchanged, self.rescued)
-
-    def _excess(self, gain: float) -> float:
-        """Positive when the evidence that the true gain is above this one is enough."""
-        returns = np.array([2, 1, 0]) / (1 + gain) - 1
-        wealth = np.log1p(np.outer(_STAKES, returns)) @ np.array(self)
-        return float(np.logaddexp.reduce(wealth)) - math.log(len(_STAKES)) - _ENOUGH
-
-    def _lowest(self) -> float:
-        return float(brentq(self._excess, -_EDGE, 1)) if self._excess(-_EDGE) > 0 else -1.0
+    def _counts(self) -> betting.Counts:
+        return {1: self.rescued, 0: self.unchanged, -1: self.broken}
 
 
 class PairedReport(Struct, frozen=True, kw_only=True):

@@ -4,14 +4,15 @@ import math
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from click.testing import CliRunner
 
+from forewarn.cli import main
 from forewarn.cli.pilot import describe_live
 from forewarn.history.query import query
 from forewarn.history.rows import Batch
 from forewarn.history.store import History
 from forewarn.schemas.records import Intervention
 from forewarn.training.pilot import live
-from tests.support.processes import forewarn, one_line_error
 from tests.support.runs import event
 
 
@@ -61,13 +62,18 @@ def helped(name):
     return fleet
 
 
-def test_the_command_reads_a_folder(tmp_path):
+def test_the_command_reads_a_folder(tmp_path, monkeypatch):
+    def command(*flags):
+        return CliRunner().invoke(main, ["pilot", "report", "--data", str(tmp_path), *flags])
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     with History.in_folder(tmp_path) as history:
         helped("default").batch.write(history)
-    found = json.loads(forewarn("pilot", "report", "--data", tmp_path, "--json").stdout)
+    found = json.loads(command("--json").stdout)
     assert (found["advice"], found["gain"]) == ("intervene", pytest.approx(0.36))
-    error = one_line_error("pilot", "report", "--data", tmp_path, "--since", "2190-01-01")
+    error = command("--since", "2190-01-01").stderr
     assert 'no pilot of the fleet "default" since 2190-01-01' in error
+    assert "--since must look like" in command("--since", "monday").stderr
 
 
 class TestOnHistory:
