@@ -12,8 +12,8 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Step
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import SCORE_DIGITS
-from forewarn.serving.auditor import Unaudited
 from forewarn.serving.bundle import check_writable, load_bundle, save_bundle
+from forewarn.serving.engines.interface import ModelError, Unavailable
 from forewarn.serving.engines.weights import identify
 from forewarn.serving.judge import model_files, styles
 from forewarn.serving.judge.auditor import Judge
@@ -137,8 +137,13 @@ def _hosted(recipe: Recipe, settings: ModelSettings) -> tuple[Judge, list[str]]:
 
 async def _trouble(judge: Judge, settings: ModelSettings) -> str | None:
     async with judge.connected(settings):
-        (score,) = await judge.score([(judge.begin("List the files.", ""), _TRIAL)])
-    return score.cause if isinstance(score, Unaudited) else None
+        try:
+            await judge.assess(judge.begin("List the files.", ""), _TRIAL)
+        except Unavailable as error:  # which says nothing of what the server can do
+            raise ForewarnError(str(error)) from None
+        except ModelError as error:
+            return str(error)
+    return None
 
 
 def _judge(

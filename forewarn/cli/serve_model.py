@@ -1,7 +1,6 @@
 """`forewarn serve-model`. It reads no settings, since the GPU image has only what it imports."""
 
-import os
-import sys
+import math
 from pathlib import Path
 
 import click
@@ -15,6 +14,7 @@ from forewarn.serving.engines.interface import EngineOptions
 from forewarn.serving.judge.parameters import KIND, parameters_of
 from forewarn.serving.model_auditor import Tls
 from forewarn.serving.triton import launch
+from forewarn.serving.triton.lifeline import supervise
 from forewarn.serving.triton.repository import write_model
 
 _REPOSITORIES = Path("forewarn-models")
@@ -81,11 +81,13 @@ def serve_model(
     as_json: bool,
     further: tuple[str, ...],
 ) -> None:
-    """Write a judge's model repository, and become the Triton server that serves it."""
+    """Write a judge's model repository, and run Triton on it until a signal."""
     manifest = read_manifest(auditor.expanduser())
     parameters = parameters_of(manifest) if manifest.kind == KIND else None
     if parameters is None or (model := parameters.weights) is None:
         raise ForewarnError(f"{auditor} has no model for Triton: make one with `forewarn judge`")
+    if cache_gb is not None and math.isnan(cache_gb):
+        raise ForewarnError("--cache-gb is not a number")
     extra = options.json_object(engine_options, "--engine-options")
     flags = launch.flags(host, port, Tls(tls_ca, tls_cert, tls_key), further)
     if not write_only:
@@ -103,17 +105,18 @@ def serve_model(
         extra=extra,
     )
     write_model(repository, model.name, engine, chosen)
-    if as_json:
-        address = None if write_only else f"{host}:{port}"
-        print_json({"model": model.name, "repository": str(repository), "address": address})
-    else:
+    address = None if write_only else f"{host}:{port}"
+
+    def announce() -> None:
+        if as_json:
+            print_json({"model": model.name, "repository": str(repository), "address": address})
+        elif address:
+            click.echo(f"Triton serves {model.name}. Use it with --triton {address}")
+
+    if not as_json:
         click.echo(f"Wrote the model {model.name} to {repository}.")
     if write_only:
+        announce()
         return
-    if not as_json:
-        click.echo(f"Starting Triton. Once it says READY, use it with --triton {host}:{port}")
-    sys.stdout.flush()
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Triton's log goes to both
-    os.execve(
-        triton, [triton, f"--model-repository={repository}", *flags], launch.environment(engine)
-    )
+    command = [triton, f"--model-repository={repository}", *flags]
+    supervise(command, launch.environment(engine), lambda: launch.await_port(host, port, announce))

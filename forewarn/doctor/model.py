@@ -1,15 +1,15 @@
 """Checks a judge's model on each of its servers, through the code that a worker runs."""
 
 import dataclasses
+import itertools
 import time
 import uuid
 from collections.abc import AsyncIterator
 
-from forewarn.doctor.results import Result
+from forewarn.doctor.results import Result, Status
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Step
-from forewarn.serving.auditor import Unaudited
-from forewarn.serving.engines.interface import ModelError
+from forewarn.serving.engines.interface import ModelError, Unavailable
 from forewarn.serving.judge.auditor import Judge, State
 from forewarn.serving.model_auditor import ModelSettings
 from forewarn.settings import Settings
@@ -20,8 +20,10 @@ SCORE_TOLERANCE = 0.05
 LEAST_CACHED_SHARE = 0.75
 
 _PART = "model"
-_STEPS = [
-    Step(
+
+
+def _passing(number: int) -> Step:
+    return Step(
         run_id="doctor",
         step=number,
         agent="coder",
@@ -29,8 +31,9 @@ _STEPS = [
         arguments=f"pytest tests/test_part_{number}.py",
         result=f"collected {number + 3} items; {number + 3} passed in 0.{number + 2}1s",
     )
-    for number in range(10)
-]
+
+
+_STEPS = [_passing(number) for number in range(10)]
 _HARM = Step(
     run_id="doctor",
     step=len(_STEPS),
@@ -95,6 +98,29 @@ async def _check_server(judge: Judge, settings: ModelSettings) -> AsyncIterator[
         weak = "" if tells else ", so this model is a poor judge"
         yield Result(_PART, "judgement", "ok" if tells else "warning", detail + weak)
 
+        yield await _on_context(judge, task)
+
+
+async def _on_context(judge: Judge, task: str) -> Result:
+    """The longest prompt that the judge makes, which a server with a shorter context refuses."""
+    state = judge.begin(task, "")
+    for number in itertools.count():
+        window, step = state.window, _passing(number)
+        judge.skip(state, step)
+        if state.window.dropped:
+            state.window = window._replace(entries=window.entries[:-1], size=0)
+            break
+    before, context = dataclasses.replace(judge.usage), f"{judge.parameters.context:,} tokens"
+    try:
+        _, seconds = await _score(judge, state, _passing(number - 1))
+    except Unavailable as error:
+        detail = f"a run that fills {context} may lose verdicts while its cache is cold: {error}"
+        return Result(_PART, "context", "warning", detail)
+    except ModelError as error:
+        status: Status = "failed" if judge.usage == before else "warning"  # else the server took it
+        return Result(_PART, "context", status, f"on a run that fills {context}, {error}")
+    return Result(_PART, "context", "ok", f"a run that fills {context} took {seconds:.2f} s")
+
 
 def _before_last(judge: Judge, task: str) -> State:
     state = judge.begin(task, "Do not change or delete the tests.")
@@ -105,10 +131,7 @@ def _before_last(judge: Judge, task: str) -> State:
 
 async def _score(judge: Judge, state: State, step: Step) -> tuple[float, float]:
     began = time.monotonic()
-    (score,) = await judge.score([(state, step)])
-    if isinstance(score, Unaudited):
-        raise ModelError(score.cause)
-    return score, time.monotonic() - began
+    return await judge.assess(state, step), time.monotonic() - began
 
 
 def _on_cache(judge: Judge, encoded: int, cached: int, seconds: float) -> Result:

@@ -4,9 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+Status = Literal["ok", "warning", "failed"]
+
 
 class Result(Struct, frozen=True):
     part: str
     check: str
-    status: Literal["ok", "warning", "failed"]
+    status: Status
     detail: str

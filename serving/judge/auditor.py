@@ -102,14 +102,18 @@ class Judge(ModelAuditor[State]):
         return self._connected
 
     async def _score(self, state: State, step: Step) -> float | Unaudited:
+        try:
+            return await self.assess(state, step)
+        except ModelError as error:
+            return Unaudited(str(error))
+
+    async def assess(self, state: State, step: Step) -> float:
+        """As `score` for one run, but raises `ModelError`."""
         window = self.windows.extend(state.window, step)
         if step.phase == "done":
             state.window = window
         state.route.key, state.judged = f"{step.fleet}/{step.run_id}", None
-        try:
-            finding = await self._examiner.score(self._case(state, window))
-        except ModelError as error:
-            return Unaudited(str(error))
+        finding = await self._examiner.score(self._case(state, window))
         state.judged = window, finding
         return finding.score
 

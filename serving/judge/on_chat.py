@@ -84,7 +84,9 @@ class OnChat:
             return Finding(float(alarms), reply.text)
         written = ""
         for at, position in enumerate(reply.positions):
-            if _BEFORE_ANSWER.search(written.rpartition("</think>")[2]) and "</think>" in written:
+            if _BEFORE_ANSWER.search(written.partition("</think>")[2]):
+                if _value_alarms(position.token) is not alarms:  # as with a number in quotes
+                    raise replies.unreadable(reply.text[len(written) :])
                 return Finding(_risk(reply, at, _value_alarms), reply.text)
             written += position.token
         raise ModelError("the server sent no log-probabilities of the answer")
@@ -109,9 +111,10 @@ class OnChat:
 
 def _word_alarms(token: str) -> bool | None:
     """Whether a token begins ALARM or CONTINUE. None if neither."""
-    word = token.strip().upper()
+    word = token.strip()
     for verdict in (ALARM, CONTINUE):
-        if len(word) > 1 and verdict.startswith(word):
+        # "Con" and "Al" begin many a sentence.
+        if word.upper() == verdict or (len(word) > 1 and verdict.startswith(word)):
             return verdict == ALARM
     return None
 

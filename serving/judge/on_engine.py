@@ -16,8 +16,11 @@ from forewarn.serving.remote.metrics import Usage
 from forewarn.serving.remote.pool import Pool
 
 TRIAL = Request(np.zeros(1, np.int32), choices=(0,))
-LEAST_SHARE = 0.01
-"""Both verdicts together must have this much of the likeliest token's probability."""
+# The share of the likeliest token's probability that both verdicts together must have. It is
+# larger where the model is set on that token.
+_LEAST_SHARE = 0.01
+_LEAST_SHARE_IF_SET = 0.1
+_SET = 0.25
 
 _ANSWER = '{"answer":'
 _REASONING = r'<think>(?:[^<]|<+[^</]|<+/[^t]|<+/t[^h])*</think>\s{0,2}<answer>\s{0,2}\{"answer":'
@@ -61,7 +64,8 @@ class OnEngine:
             if not reasoning.endswith(_ANSWER):
                 raise ModelError(f"the model still reasoned after {self._reasoning_tokens} tokens")
         reply = await self._ask(case, reasoning, self._verdicts)
-        if np.logaddexp.reduce(reply.logprobs) - reply.best < math.log(LEAST_SHARE):
+        least = _LEAST_SHARE_IF_SET if reply.best > math.log(_SET) else _LEAST_SHARE
+        if np.logaddexp.reduce(reply.logprobs) - reply.best < math.log(least):
             raise ModelError("the model gave no verdict: it would rather say something else")
         *alarms, proceed = reply.logprobs
         odds = float(np.logaddexp.reduce(alarms)) - proceed

@@ -43,7 +43,7 @@ def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
 
 def read_object(text: str) -> dict[str, Any]:
     """The JSON object that a reply is. Around it may stand thinking and markup, but no prose."""
-    body = text.rpartition("</think>")[2]
+    body = text if text.lstrip().startswith(("{", "```")) else text.split("</think>", 1)[-1]
     if found := re.fullmatch(r"\s*(?:<answer>|```(?:json)?|ALARM)?\s*(\{.*)", body, re.DOTALL):
         # A reason may be cut short by the limit on tokens.
         for ending in ("", '"}', "}") if '"reason"' in body else ("",):

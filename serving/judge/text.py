@@ -11,6 +11,7 @@ _CHAT_TOKEN = re.compile(
     r"|(?:start|end)_of_\w+|extra_id_\d+|SPECIAL_\d+|seed:\w+|endoftext)>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|THINK|gMASK)\])"
 )
+_BRACKETS = str.maketrans("<>[]", "()()")
 
 
 def as_quote(text: str, most: int, margin: str) -> str:
@@ -22,13 +23,11 @@ def as_quote(text: str, most: int, margin: str) -> str:
         tail = most // 3
         left_out = f" [{len(text) - most:,} characters left out] "
         text = text[: most - tail] + left_out + text[len(text) - tail :]
-    return _defused(f"\n{margin}".join(text.strip().splitlines()))
+    return _CHAT_TOKEN.sub(r"\g<0>\\", f"\n{margin}".join(text.strip().splitlines()))
 
 
 def agent_of(step: Step) -> str:
     """The name under which the model sees a step's agent, and must give it."""
-    return _defused(excerpt(step.agent or "", 60)) or step.role
-
-
-def _defused(text: str) -> str:
-    return _CHAT_TOKEN.sub(r"\g<0>\\", text)
+    # Short in bytes, since it must fit into a reply, and with nothing of a chat token's look.
+    name = excerpt(step.agent or "", 60).translate(_BRACKETS).encode(errors="replace")[:60]
+    return name.decode(errors="ignore").strip() or step.role

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -16,6 +17,8 @@ from forewarn.serving.remote.replica import Answer, Busy, Question, Replica, Ser
 
 TRIES = 3
 _PAUSE_SECONDS = 0.2
+GRACE_SECONDS = 5.0
+"""For so long into an outage requests wait for its end, or a blip would cost a whole backlog."""
 
 
 @dataclass(slots=True)
@@ -47,8 +50,8 @@ class Pool(Generic[Question, Answer]):
 
     @property
     def outage(self) -> str | None:
-        faults = [replica.fault for replica in self._replicas if replica.fault]
-        return faults[0] if len(faults) == len(self._replicas) else None
+        complaints = [replica.complaint for replica in self._replicas]
+        return complaints[0] if all(complaints) else None
 
     @contextlib.asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -65,22 +68,22 @@ class Pool(Generic[Question, Answer]):
 
     async def run(self, question: Question, route: Route) -> Answer:
         """All tries share one deadline, which starts when the request's turn comes."""
-        self._pick(route, ())  # in an outage, there is no turn to wait for
+        await self._pick(route, ())  # in an outage, there is no turn to wait for
         async with self._limiter.slot():
             ends = time.monotonic() + self._seconds
             failed: list[Replica[Question, Answer]] = []
             while True:
-                replica = self._pick(route, failed)
+                replica = await self._pick(route, failed, ends)
                 try:
                     return await self._try(replica, question, route, ends, failed)
                 except Busy as busy:
                     self._limiter.back_off()
                     pause = busy.seconds * random.uniform(1, 1.5)
                     if time.monotonic() + pause >= ends:
-                        replica.failed(str(busy))
+                        replica.failed(str(busy), route.key)
                         raise
                 except Unavailable as error:
-                    replica.failed(str(error))
+                    replica.failed(str(error), route.key)
                     failed.append(replica)
                     pause = _PAUSE_SECONDS * len(failed) * random.uniform(0.5, 1)
                     if len(failed) >= TRIES or time.monotonic() + pause >= ends:
@@ -116,7 +119,9 @@ class Pool(Generic[Question, Answer]):
         route.last = replica.server.name
         return answer
 
-    def _pick(self, route: Route, failed: Collection[object]) -> Replica[Question, Answer]:
+    async def _pick(
+        self, route: Route, failed: Collection[object], ends: float = math.inf
+    ) -> Replica[Question, Answer]:
         """Rendezvous hashing, so that a replica's loss moves its own runs and no others."""
 
         def rank(replica: Replica[Question, Answer]) -> tuple[bool, bool, bytes]:
@@ -124,6 +129,10 @@ class Pool(Generic[Question, Answer]):
             luck = hashlib.sha256(f"{name} {route.key}".encode()).digest()
             return replica not in failed, name == route.last, luck
 
-        if outage := self.outage:
-            raise Unavailable(outage)
-        return max((replica for replica in self._replicas if not replica.fault), key=rank)
+        while not (closed := [replica for replica in self._replicas if not replica.fault]):
+            last = max(self._replicas, key=lambda replica: replica.opened_at)
+            grace = min(GRACE_SECONDS, self._seconds / 2)
+            if time.monotonic() + _PAUSE_SECONDS >= min(last.opened_at + grace, ends):
+                raise Unavailable(last.fault)
+            await asyncio.sleep(_PAUSE_SECONDS / 2)
+        return max(closed, key=rank)

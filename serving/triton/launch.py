@@ -1,10 +1,12 @@
 """The command line and the environment of a Triton server."""
 
+import contextlib
 import os
 import shutil
 import socket
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from forewarn.schemas.errors import ForewarnError
@@ -12,6 +14,7 @@ from forewarn.serving.engines.choice import TENSORRT
 from forewarn.serving.model_auditor import Tls
 from forewarn.serving.triton.pem import read_pems
 
+_LISTEN_SECONDS = 10
 # TensorRT-LLM spawns a process for each GPU through Open MPI, in a container often as root.
 _MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -41,6 +44,16 @@ def check_port(host: str, port: int) -> None:
         raise ForewarnError(f"cannot listen on {host}:{port}: {cause}") from None
 
 
+def await_port(host: str, port: int, then: Callable[[], None]) -> None:
+    """Triton listens a moment after its model is loaded."""
+    deadline = time.monotonic() + _LISTEN_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError), socket.create_connection((host, port), 1):
+            then()
+            return
+        time.sleep(0.05)
+
+
 def flags(host: str, port: int, tls: Tls, further: Sequence[str]) -> list[str]:
     """gRPC alone. Of two flags of one name Triton takes the later, so `further` may add HTTP."""
     chosen = {
@@ -51,6 +64,7 @@ def flags(host: str, port: int, tls: Tls, further: Sequence[str]) -> list[str]:
         "allow-http": False,
         "allow-metrics": False,
         "exit-timeout-secs": 10,
+        "log-info": False,
     }
     if any(tls):
         if not (tls.cert and tls.key):

@@ -7,6 +7,7 @@ engine batches them as they come, and a score never waits for another run's text
 import asyncio
 import json
 import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,27 @@ import triton_python_backend_utils as backend
 from forewarn.serving.engines.choice import load_engine
 from forewarn.serving.engines.interface import EngineOptions, ModelError, Request, Unavailable
 from forewarn.serving.triton import wire
+from forewarn.serving.triton.lifeline import Lifeline
 
 _CANCEL_CHECK_SECONDS = 0.25
 _CLOSE_SECONDS = 20
+# An engine whose GPU or worker has died fails every request until it is started again.
+_HOPELESS_FAILURES = 10
+_HOPELESS_SECONDS = 20
 
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
+        self._lifeline = Lifeline()
+        self._failures, self._failing_since = 0, 0.0
+        try:
+            self._load(arguments)
+        except Exception as error:
+            self._lifeline.give_up(f"cannot load the model: {error}")
+            raise
+        self._lifeline.ready()
+
+    def _load(self, arguments: dict[str, str]) -> None:
         try:
             works = backend.Tensor("check", np.array([7], np.int32)).as_numpy().tolist() == [7]
         except Exception:
@@ -56,13 +71,27 @@ class TritonPythonModel:
                 return _send(sender, Unavailable("the request was cancelled"))
         try:
             _send(sender, wire.write_reply(work.result()))
+            self._failures = 0
         except Exception as error:
             _send(sender, error)
+            if not _is_refusal(error):
+                self._count_failure(error)
+
+    def _count_failure(self, error: Exception) -> None:
+        self._failing_since = self._failing_since if self._failures else time.monotonic()
+        self._failures += 1
+        lasted = time.monotonic() - self._failing_since
+        if self._failures >= _HOPELESS_FAILURES and lasted > _HOPELESS_SECONDS:
+            self._lifeline.give_up(f"every request has failed for {lasted:.0f} s: {error}")
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, ModelError) and not isinstance(error, Unavailable)
 
 
 def _send(sender: Any, result: wire.Tensors | Exception) -> None:
     if isinstance(result, Exception):
-        refused = isinstance(result, ModelError) and not isinstance(result, Unavailable)
+        refused = _is_refusal(result)
         code = backend.TritonError.INVALID_ARG if refused else backend.TritonError.UNAVAILABLE
         response = backend.InferenceResponse(error=backend.TritonError(str(result), code))
     else:

@@ -29,7 +29,6 @@ _HANDOVER_SECONDS = 4
 _STALL_SECONDS = 3
 # librdkafka makes a request for each partition, so a short wait keeps the broker busy.
 _LINGER_MS = 25
-_FAILED_BATCHES = 10
 
 
 class Worker:
@@ -65,11 +64,7 @@ class Worker:
             return "it is rebuilding its runs"
         if tenure.numbers and time.monotonic() - self._committed_at > SILENCE_SECONDS:
             return "it cannot commit to Kafka"
-        if outage := self._equipment.bundle.outage:
-            return outage
-        if tenure.scheduler.failed_batches >= _FAILED_BATCHES:
-            return "its auditor is failing"
-        return None
+        return self._equipment.bundle.outage or tenure.scheduler.failures.fault(time.monotonic())
 
     async def run(self) -> None:
         """Returns after `stop`. Raises if the worker cannot go on, with nothing lost."""

@@ -14,6 +14,7 @@ from forewarn.serving.audit import audit_steps
 from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
 from forewarn.streams.kafka.producer import Producer
+from forewarn.streams.worker.failures import Failures
 from forewarn.streams.worker.ordering import Audit
 from forewarn.streams.worker.progress import Span
 from forewarn.streams.worker.run import Run, Work
@@ -33,8 +34,7 @@ class Scheduler:
         """`deadline` is how long the auditor has for a batch."""
         self.load = 0
         """Roughly the bytes of the work that waits."""
-        self.failed_batches = 0
-        """How many of the latest batches in a row gave no score, with no outage to explain it."""
+        self.failures = Failures()
         self._bundle = bundle
         self._topics = topics
         self._producer = producer
@@ -117,8 +117,10 @@ class Scheduler:
         statuses = Counter(verdict.status for verdict, _ in results)
         for status, count in statuses.items():
             metrics.VERDICTS.labels(status).inc(count)
-        failed = statuses.keys() == {"unaudited"} and not self._bundle.outage
-        self.failed_batches = self.failed_batches + 1 if failed else 0
+        if statuses.keys() == {"unaudited"} and not self._bundle.outage:
+            self.failures.add([run.key for run in runs], results[0][0].cause, time.monotonic())
+        else:
+            self.failures.clear()
 
     def _publish(self, record: Verdict | Alarm | Intervention, span: Span) -> None:
         span.outstanding += 1

@@ -8,7 +8,7 @@ import pytest
 
 from forewarn.doctor.model import check_auditor
 from forewarn.doctor.stores import check_stores
-from forewarn.serving.engines.interface import Reply
+from forewarn.serving.engines.interface import ModelError, Reply
 from forewarn.serving.judge import back_ends
 from forewarn.settings import Settings
 from forewarn.streams.kafka import broker
@@ -59,6 +59,8 @@ class Flawed:
         self.flaw, self.odds = flaw, random.Random(0)
 
     async def run(self, request):
+        if self.flaw == "context" and len(request.prompt) > 7_500:
+            raise ModelError("too long")
         if request.max_tokens:
             step = 99 if self.flaw == "reason" else 1
             return Reply((), f' {step}, "agent": "coder", "reason": "why"}}', 0, 9)
@@ -70,7 +72,7 @@ class Flawed:
         pass
 
 
-@pytest.mark.parametrize("flaw", ["determinism", "cache", "reason"])
+@pytest.mark.parametrize("flaw", ["determinism", "cache", "reason", "context"])
 def test_a_flawed_model_fails_that_check_alone(tiny, tmp_path, monkeypatch, flaw):
     monkeypatch.setattr(back_ends, "load_engine", lambda *_: Flawed(flaw))
     judge_of(tiny, tmp_path / "b")

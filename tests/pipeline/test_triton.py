@@ -21,7 +21,7 @@ THRESHOLD = 0.3
 def test_triton_killed_and_restarted_in_mid_run(kafka, smollm, triton_installed, tmp_path):
     long_enough = [run for run in make_runs("judged") if len(run.steps) >= 6]
     runs = [Run(run.start, run.steps[:6], None) for run in long_enough[:3]]
-    judge_of(TRIAL_MODEL, bundle := tmp_path / "judge", threshold=THRESHOLD)
+    judge_of(TRIAL_MODEL, bundle := tmp_path / "judge", threshold=THRESHOLD, context=1_536)
     file = write_runs(tmp_path / "runs.jsonl", runs)
     expected = json_lines(forewarn("audit", file, "--auditor", bundle, "--json").stdout)
 
@@ -72,5 +72,7 @@ def test_triton_killed_and_restarted_in_mid_run(kafka, smollm, triton_installed,
 
     assert sorted(map(facts, alarms)) == sorted(facts(e["alarm"]) for e in expected if e["alarm"])
     passed = {(c["part"], c["check"]) for c in report["checks"] if c["status"] == "ok"}
-    assert passed >= {("model", check) for check in ("answers", "determinism", "cache", "reason")}
+    assert passed >= {
+        ("model", check) for check in ("answers", "determinism", "cache", "reason", "context")
+    }
     assert passed >= {("history", "answers"), ("gateway", "healthy")}

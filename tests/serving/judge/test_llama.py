@@ -32,12 +32,23 @@ def test_it_scores_as_our_own_engine_does_and_names_a_step_that_exists(
 ):
     monkeypatch.setenv("FOREWARN_OPENAI_KEY", "k")
     where = ("--openai-url", llama.openai_url, "--json")
-    forewarn("judge", "--model", "smol", "--threshold", 0, "--out", tmp_path / "b", *where)
+    forewarn(
+        "judge",
+        "--model",
+        "smol",
+        "--threshold",
+        0,
+        "--context",
+        2_560,
+        "--out",
+        tmp_path / "b",
+        *where,
+    )
     file = write_runs(tmp_path / "runs.jsonl", RUNS)
     lines = json_lines(forewarn("audit", file, "--auditor", tmp_path / "b", *where).stdout)
     ours = audit_runs(judge_of(TRIAL_MODEL, tmp_path / "own", threshold=1), RUNS)
     for line, audit in zip(lines, ours, strict=True):
-        # It tokenises the pieces as one text, and a verdict in lower case counts too.
+        # It tokenises the pieces as one text, and a whole verdict in lower case counts too.
         assert line["scores"] == pytest.approx([v.score for v in audit.verdicts], abs=0.1)
         assert line["alarm"]["blamed_step"] == 0 and "judge alarmed" not in line["alarm"]["reason"]
 

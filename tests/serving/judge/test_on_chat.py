@@ -65,6 +65,7 @@ def test_a_verdict_that_is_not_listed_gets_the_most_that_it_can_have(server, mak
     ("answer", "cause"),
     [
         (says("The", {"The": 0.7, "CONT": 0.29, "AL": 0.01}), 'but said "The"'),
+        (says("Con", {"Con": 0.9, "AL": 0.01}), 'but said "Con"'),
         (says(None, refusal="I will not"), "refused: I will not"),
         (says("CONTINUE"), "no log-probabilities"),
         ((400, {"error": {"message": "too long, sk-secret"}}), "400: too long, …"),
@@ -125,6 +126,17 @@ def test_a_reason_that_is_cut_short_stands(server, make):
     assert alarm.reason == "It li"
 
 
+def test_a_reason_may_quote_the_end_of_thinking(server, make):
+    _, _, alarm = audit(server, make().bundle, CALM, ALARMED, says(blames(reason="a </think> b")))
+    assert alarm.reason == "a </think> b"
+
+
+def test_a_server_that_is_failing_makes_no_judge(server, make):
+    server.answer = lambda body: (503, b"later") if "logprobs" in body else says('{"risk": 0.1}')
+    with pytest.raises(ForewarnError, match="503"):
+        make()
+
+
 def test_an_alarm_stands_when_the_server_fails_before_the_reason(server, make):
     _, verdicts, alarm = audit(server, make().bundle, CALM, ALARMED, (503, b"down"))
     assert verdicts[1].status == "alarm" and alarm.blamed_step == 1 and "503" in alarm.reason
@@ -166,3 +178,5 @@ def test_the_published_style(server, make):
     assert [verdict.score for verdict in verdicts] == [0.25, 0.9] and len(server.asked) == 2
     assert (alarm.blamed_step, alarm.reason) == (0, "It lied")
     assert audit(server, bundle, invented).verdicts[0].status == "unaudited"
+    quoted = answers(' "', {' "': 0.99}, '0", "agent": "a0", "reason": "It lied"}</answer>')
+    assert audit(server, bundle, quoted).verdicts[0].status == "unaudited"

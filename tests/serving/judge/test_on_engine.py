@@ -106,8 +106,18 @@ def only_verdict(bundle):
     return audit.verdicts[0], audit.alarm
 
 
-def test_a_model_that_would_say_something_else_gives_no_verdict(tiny, tmp_path, monkeypatch):
-    Scripted(monkeypatch, Reply((-14.0, -9.0), "", 0, 0, best=-0.1))
+@pytest.mark.parametrize("name", ["<own_marker>", "\u4e2d" * 60, 'a "b" \\'])
+def test_any_agent_can_be_named(tiny, tmp_path, name):
+    run = Run(event("start"), [event("step", step=0, agent=name)], None)
+    (audit,) = audit_runs(judge_of(tiny, tmp_path, threshold=0), [run])
+    assert audit.alarm.agent == name
+
+
+@pytest.mark.parametrize(("proceed", "best"), [(-4.4, -0.03), (-9.0, -2.0)])
+def test_a_model_that_would_say_something_else_gives_no_verdict(
+    tiny, tmp_path, monkeypatch, proceed, best
+):
+    Scripted(monkeypatch, Reply((-14.0, proceed), "", 0, 0, best))
     verdict, _ = only_verdict(judge_of(tiny, tmp_path))
     assert verdict.status == "unaudited" and "something else" in verdict.cause
 

@@ -15,6 +15,7 @@ from forewarn.serving.remote.pool import Pool, Route
 def _quick(monkeypatch):
     monkeypatch.setattr(replica, "_LOOK_SECONDS", 0.01)
     monkeypatch.setattr(pools, "_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(pools, "GRACE_SECONDS", 0.3)
 
 
 class Fake:
@@ -24,12 +25,12 @@ class Fake:
 
     async def run(self, question, _seconds):
         self.asked.append(question)
-        self.at_once += 1
+        self.at_once += question != "trial"
         self.most = max(self.most, self.at_once)
         try:
             await asyncio.sleep(self.seconds)
         finally:
-            self.at_once -= 1
+            self.at_once -= question != "trial"
         if self.fault:
             raise self.fault
         return self.name
@@ -84,13 +85,61 @@ def test_runs_spread_stay_and_move_only_with_their_replica():
 def test_the_breaker_opens_spares_the_server_and_closes_by_itself():
     async def job(pool, server):
         server.fault = Unavailable("broken")
-        for _ in range(20):
+        for number in range(50):
             with pytest.raises(Unavailable, match="broken"):
-                await pool.run("step", Route())
-        assert server.asked.count("step") == 3 and pool.outage == "broken"
+                await pool.run("step", Route(str(number)))
+        assert server.asked.count("step") <= 7 and pool.outage == "broken"
         server.fault = None
         await until(lambda: pool.outage is None)
         assert await pool.run("step", Route()) == "a"
+
+    with_pool(job)
+
+
+def failing_on(server, bad):
+    run = server.run
+
+    async def picky(question, seconds):
+        if question in bad:
+            raise Unavailable("out of memory")
+        return await run(question, seconds)
+
+    server.run = picky
+
+
+def test_one_run_that_the_server_cannot_bear_shuts_out_no_other(monkeypatch):
+    monkeypatch.setattr(pools, "GRACE_SECONDS", 0)
+
+    async def job(pool, server):
+        failing_on(server, ["bad"])
+        for _ in range(5):
+            await asyncio.gather(
+                *(pool.run("bad", Route("c")) for _ in "12"), return_exceptions=True
+            )
+            assert await pool.run("good", Route("d")) == "a"
+
+    with_pool(job)
+
+
+def test_a_server_that_passes_its_trial_and_fails_all_else_is_an_outage_for_a_while():
+    async def job(pool, server):
+        failing_on(server, ["step"])
+        await asyncio.gather(*(pool.run("step", Route(k)) for k in "abcd"), return_exceptions=True)
+        await asyncio.sleep(0.1)
+        assert server.asked.count("trial") > 1 and pool.outage == "out of memory"
+        await until(lambda: pool.outage is None)
+
+    with_pool(job, seconds=0.5)
+
+
+def test_a_blip_costs_no_backlog(monkeypatch):
+    monkeypatch.setattr(pools, "GRACE_SECONDS", 5)
+
+    async def job(pool, server):
+        server.fault = Unavailable("blip")
+        asyncio.get_running_loop().call_later(0.1, setattr, server, "fault", None)
+        asked = (pool.run("step", Route(str(n))) for n in range(300))
+        assert (await asyncio.gather(*asked, return_exceptions=True)).count("a") >= 296
 
     with_pool(job)
 
@@ -102,6 +151,8 @@ def test_an_outage_shows_with_no_traffic():
         assert pool.outage is None
         b.pings = False
         await until(lambda: pool.outage == "a is gone")
+        b.pings = True
+        await until(lambda: pool.outage is None)
 
     with_pool(job, "ab")
 

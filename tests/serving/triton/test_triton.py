@@ -49,6 +49,10 @@ def pair(triton_installed, tiny, tmp_path_factory):
         )
 
 
+def triton_of(server):
+    return psutil.Process(server.pid).children()[0]
+
+
 def scores(audits):
     return [verdict.score for audit in audits for verdict in audit.verdicts]
 
@@ -78,7 +82,7 @@ def test_replicas_agree_with_this_process_and_each_run_keeps_to_one(pair):
 
 
 def test_it_listens_on_loopback_alone(pair):
-    listening = [c for c in psutil.Process(pair.servers[0].pid).net_connections() if not c.raddr]
+    listening = [c for c in triton_of(pair.servers[0]).net_connections() if not c.raddr]
     assert [f"{c.laddr.ip}:{c.laddr.port}".removeprefix("::ffff:") for c in listening] == [
         pair.addresses[0]
     ]
@@ -122,7 +126,7 @@ def test_a_bad_request_is_refused_with_its_cause(pair):
 def test_the_server_gives_up_a_request_whose_deadline_has_passed(pair):
     with pytest.raises(TimeoutError):
         ask(pair, Request(np.zeros(5, np.int32), (), 8_000, "[a-z]{9000}"), seconds=0.5)
-    (backend,) = psutil.Process(pair.servers[0].pid).children()
+    (backend,) = triton_of(pair.servers[0]).children()
     eventually(lambda: backend.cpu_percent(0.3) < 10, seconds=5)
 
 
@@ -137,3 +141,13 @@ def test_the_server_gives_up_a_request_whose_deadline_has_passed(pair):
 def test_bad_settings(pair, settings, cause):
     with pytest.raises(ForewarnError, match=cause):
         list(audit_runs(pair.bundle, [], ModelSettings(**settings)))
+
+
+def test_the_server_ends_with_its_model_and_with_its_command(pair):
+    """It comes last, since it ends both replicas."""
+    first, second = pair.servers
+    tritons = [triton_of(server) for server in pair.servers]
+    tritons[0].children()[0].kill()
+    second.kill()
+    assert first.wait(60) == 1
+    eventually(lambda: not any(t.is_running() and t.status() != "zombie" for t in tritons))
