@@ -15,6 +15,7 @@ from forewarn.serving.audit import audit_steps, unaudited
 from forewarn.streams import metrics
 from forewarn.streams.asks import Ask, Reply
 from forewarn.streams.worker.equipment import Equipment
+from forewarn.streams.worker.failures import Failures
 from forewarn.streams.worker.gate import Gate
 from forewarn.streams.worker.heritage import inherit
 from forewarn.streams.worker.ordering import Audit, Refuse
@@ -37,8 +38,7 @@ class Scheduler:
         self.gate = Gate(equipment.policies, self._reply)
         self.load = 0
         """Roughly the bytes of the work that waits."""
-        self.failed_batches = 0
-        """How many of the latest batches in a row gave no score, with no outage to explain it."""
+        self.failures = Failures()
         self._with = equipment
         self._bundle = equipment.bundle
         self._topics = equipment.broker.topics
@@ -151,8 +151,10 @@ class Scheduler:
         statuses = Counter(verdict.status for verdict, _ in results)
         for status, count in statuses.items():
             metrics.VERDICTS.labels(status).inc(count)
-        failed = statuses.keys() == {"unaudited"} and not self._bundle.outage
-        self.failed_batches = self.failed_batches + 1 if failed else 0
+        if statuses.keys() == {"unaudited"} and not self._bundle.outage:
+            self.failures.add([run.key for run in runs], results[0][0].cause, time.monotonic())
+        else:
+            self.failures.clear()
 
     def _conclude(
         self, run: Run, step: Step, verdict: Verdict, alarm: Alarm | None, span: Span
