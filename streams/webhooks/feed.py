@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
@@ -11,6 +13,7 @@ from forewarn.streams.webhooks import metrics
 
 log = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
 _POLL_SECONDS = 0.1
 _GROUP_IS_ACTIVE = (
     KafkaError.UNKNOWN_MEMBER_ID,
@@ -35,13 +38,13 @@ class Feed:
         }
         self._consumer = broker.consumer(f"webhooks.{name}", **settings)
         try:
-            ends = self.ends()
+            ends = _patiently(self.ends)
             if broker.window:
                 # It serves one process, and joining a group there takes seconds.
                 self._consumer.assign([TopicPartition(self._topic, *end) for end in ends.items()])
                 self._next = ends
             else:
-                self._commit_start(ends)
+                _patiently(lambda: self._commit_start(ends))
                 self._consumer.subscribe([self._topic], on_assign=lambda *_: self._next.clear())
         except KafkaException as error:
             self.close()
@@ -88,17 +91,23 @@ class Feed:
     def _commit_start(self, ends: dict[int, int]) -> None:
         """Comes before joining: a group that starts at "latest" misses what arrives meanwhile."""
         places = [TopicPartition(self._topic, number) for number in ends]
-        deadline = time.monotonic() + 3 * REQUEST_SECONDS
-        while True:
-            try:
-                found = self._consumer.committed(places, REQUEST_SECONDS)
-                if all(place.offset < 0 for place in found):
-                    start = [TopicPartition(self._topic, *end) for end in ends.items()]
-                    self._consumer.commit(offsets=start, asynchronous=False)
-                return
-            except KafkaException as error:
-                if error.args[0].code() in _GROUP_IS_ACTIVE:
-                    return  # another process was first
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.2)  # a new cluster is still electing the group's coordinator
+        if any(place.offset >= 0 for place in self._consumer.committed(places, REQUEST_SECONDS)):
+            return
+        start = [TopicPartition(self._topic, *end) for end in ends.items()]
+        try:
+            self._consumer.commit(offsets=start, asynchronous=False)
+        except KafkaException as error:
+            if error.args[0].code() not in _GROUP_IS_ACTIVE:  # else another process was first
+                raise
+
+
+def _patiently(call: Callable[[], _T]) -> _T:
+    """A new topic has no leaders for a moment, and a new cluster no coordinator for groups."""
+    deadline = time.monotonic() + 2 * REQUEST_SECONDS
+    while True:
+        try:
+            return call()
+        except KafkaException:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)

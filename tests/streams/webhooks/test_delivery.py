@@ -156,6 +156,8 @@ def test_a_secret_that_is_not_set_stops_the_start(broker):
 
 def test_on_apache_kafka_a_later_process_posts_what_an_earlier_one_did_not(kafka):
     broker = brokers.connect(kafka, fresh_prefix(), 2)
+    with running(broker, {"at once": to(f"http://127.0.0.1:{free_port()}/")}):
+        pass  # the new topic's partitions may have no leader yet
     send(broker, "before")
     with receiver(200, 400, then=(503, {"Retry-After": "60"})) as server:
         endpoints = {"ops": to(server)}
