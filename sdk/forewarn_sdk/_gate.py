@@ -74,7 +74,8 @@ class Check:
         """The first answer that is not `pause`, and the pauses known when it was asked for."""
         attempt = self._attempt
         owners_limit = time.monotonic() + self._settings.max_pause
-        paused_by, expiry, back_off = None, 0.0, RETRY_SECONDS
+        expiry = time.monotonic() + MARGIN_SECONDS  # if a parallel call has just seen the pause end
+        paused_by, back_off = None, RETRY_SECONDS
         while True:
             with attempt.outbox.lock:
                 if answer:

@@ -174,7 +174,7 @@ class Outbox:
             if reply.status != 202:
                 try:
                     refused = len(msgspec.json.decode(reply.body, type=_Refusal).refused)
-                except (ValueError, RecursionError):
+                except (msgspec.DecodeError, ValueError, RecursionError):
                     refused = 0
                 cause = f"the gateway refused them: {text(reply.body[:300])}"
                 self._drop(min(refused, len(batch)) or len(batch), cause)

@@ -2,12 +2,15 @@
 
 import dataclasses
 import inspect
+import json
+from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from agents import (
     Agent,
     AgentsException,
+    CustomTool,
+    FunctionTool,
     ModelResponse,
     RunConfig,
     RunContextWrapper,
@@ -62,6 +65,7 @@ class ForewarnHooks(RunHooks[Any]):
     def add_warnings(self, data: CallModelData[Any]) -> ModelInputData:
         """A `call_model_input_filter`. Without it no warning reaches the model."""
         items = list(data.model_data.input)
+        self._close_answered(items)
         # The runner forgets what a filter added, so earlier warnings are put back in their places.
         for index, before, warning in self._shown:
             if items[index - 1 : index] == [before]:
@@ -79,6 +83,7 @@ class ForewarnHooks(RunHooks[Any]):
         system_prompt: str | None,
         input_items: list[TResponseInputItem],
     ) -> None:
+        self._close_answered(input_items)
         self._run._attempt.raise_if_halted()
         self._checkpoints.mark((agent, list(input_items)))
 
@@ -106,38 +111,39 @@ class ForewarnHooks(RunHooks[Any]):
                 )
 
     async def on_tool_start(self, context: _Context, agent: Agent[Any], tool: Tool) -> None:
-        if isinstance(context, ToolContext):
-            await self._enter(
-                context.tool_call_id, tool.name, _parse(context.tool_arguments), agent
-            )
+        if isinstance(tool, FunctionTool | CustomTool) and isinstance(context, ToolContext):
+            arguments = _parse(context.tool_arguments)
+            await self._enter(context.tool_call_id, tool.name, arguments, agent)
         else:
             self._run._attempt.raise_if_halted()
 
     async def on_tool_end(
         self, context: _Context, agent: Agent[Any], tool: Tool, result: object
     ) -> None:
-        if isinstance(context, ToolContext):
-            call_id = context.tool_call_id
-        else:
-            # The runner does the calls of such a tool one after another.
-            kind = {"computer_use_preview": "computer"}.get(tool.name, tool.name)
-            ids = (key for key, call in self._calls.items() if call._fields["tool"] == kind)
-            call_id = next(ids, "")
-        if call := self._calls.pop(call_id, None):
+        if isinstance(tool, FunctionTool | CustomTool) and isinstance(context, ToolContext):
             # The runner has replaced a tool's exception with this text by now.
-            if isinstance(result, str) and result == default_tool_error_function(
-                context, Exception()
-            ):
-                call.error = result
+            failure = default_tool_error_function(context, Exception())
+            if isinstance(result, str) and result == failure:
+                self._close(context.tool_call_id, error=result)
             else:
-                call.result = result
-            call.__exit__(None, None, None)
+                self._close(context.tool_call_id, result)
 
     async def on_handoff(
         self, context: _Context, from_agent: Agent[Any], to_agent: Agent[Any]
     ) -> None:
         async with self._run.gate("handoff", {"to": to_agent.name}, agent=from_agent.name):
             pass
+
+    def _close(self, call_id: str, result: object = None, error: object = None) -> None:
+        if call := self._calls.pop(call_id, None):
+            call.result, call.error = result, error
+            call.__exit__(None, None, None)
+
+    def _close_answered(self, items: Sequence[Any]) -> None:
+        """`on_tool_end` does not name a local call either, so its result is read from the input."""
+        for item in items if self._calls else ():
+            if isinstance(item, dict) and item.get("type", "").endswith("_call_output"):
+                self._close(item.get("call_id") or item.get("id", ""), item.get("output"))
 
     async def _enter(self, call_id: str, tool: str, arguments: object, agent: Agent[Any]) -> None:
         call = self._run.gate(tool, arguments, agent=agent.name, call_id=call_id)
@@ -171,7 +177,12 @@ async def run(
     config = dataclasses.replace(config, call_model_input_filter=filter_input)
 
     async def work() -> RunResult:
-        return await Runner.run(agent, input, hooks=watch, run_config=config, **options)
+        try:
+            return await Runner.run(agent, input, hooks=watch, run_config=config, **options)
+        except BaseException as error:
+            for call_id in list(watch._calls):  # no hook tells of a tool that ended the run
+                watch._close(call_id, error=error)
+            raise
 
     def rewind(step: int) -> None:
         nonlocal agent, input
@@ -179,7 +190,6 @@ async def run(
             raise LookupError(f"a conversation with `{kept[0]}` cannot be taken back")
         agent, input = watch._checkpoints.back_to(step)
         watch._shown.clear()
-        watch._calls.clear()
 
     return await watch._run._aexecute(work, rewind)
 
@@ -195,7 +205,8 @@ def _texts(items: list[dict[str, Any]], kind: str) -> str:
 
 
 def _parse(arguments: str | None) -> object:
+    """As leniently as the runner does, so that rules can read whatever a tool can."""
     try:
-        return arguments and msgspec.json.decode(arguments)
+        return arguments and json.loads(arguments)
     except (ValueError, RecursionError):
         return arguments

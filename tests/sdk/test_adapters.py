@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from openai.types.responses import ResponseFunctionShellToolCall
+from pydantic_ai.models.test import TestModel
 
 from forewarn_sdk import RunStopped
 from forewarn_sdk import langgraph as for_langgraph
@@ -205,10 +206,23 @@ def test_openai_shell_calls_are_gated_with_their_commands(gateway, client):
         asyncio.run(for_openai.run(agent, TASK, run_config=UNTRACED))
     client.flush()
     assert len(ran) == 1
-    assert gateway.steps("tool", "arguments", "result") == [
-        ("shell", {"commands": ["ls"]}, "a.txt"),
-        ("shell", {"commands": ["rm a.txt"]}, None),
+    assert gateway.steps("tool", "arguments") == [
+        ("shell", {"commands": ["ls"]}),
+        ("shell", {"commands": ["rm a.txt"]}),
     ]
+    assert ["a.txt" in str(result) for result in gateway.steps("result")] == [True, False]
+
+
+def test_openai_a_stop_inside_an_agent_used_as_a_tool_stops_its_caller(gateway, client):
+    on_big_refund(gateway, order("stop"))
+    clerk = OpenAIAgents([900], ["Paid."])
+    desk = OpenAIAgents([function_call("ask", {"input": TASK}, call_id="c")], ["Done."])
+    with pytest.raises(RunStopped), client.run(TASK):
+        tool = clerk.agent().as_tool("ask", "Asks", hooks=for_openai.ForewarnHooks())
+        asyncio.run(for_openai.run(desk.agent("desk", [tool]), TASK, run_config=UNTRACED))
+    client.flush()
+    assert (clerk.refunded, desk.seen) == ([], [[TASK]])
+    assert gateway.steps("agent", "tool") == [("desk", "ask"), ("clerk", "refund")]
 
 
 def test_openai_cannot_roll_a_session_back(gateway, client):
@@ -217,6 +231,28 @@ def test_openai_cannot_roll_a_session_back(gateway, client):
         OpenAIAgents([900], ["Done."]).play(session=agents.SQLiteSession("s"))
     client.flush()
     assert gateway.enforced() == [("a1", "rollback", "failed")]
+
+
+def test_pydantic_ai_reports_structured_answers_also_broken_ones(gateway, client):
+    answers = ([pydantic_ai.ToolCallPart("final_result", a)] for a in ("{no", '{"response": 7}'))
+    agent = PydanticAI(*answers).agent(capabilities=[ForewarnCapability()], output_type=int)
+    with client.run(TASK):
+        assert asyncio.run(agent.run(TASK)).output == 7
+    client.flush()
+    assert gateway.steps("tool", "arguments")[1] == ("final_result", {"response": 7})
+
+
+def test_pydantic_ai_streamed_runs_report_their_messages(gateway, client):
+    agent = pydantic_ai.Agent(TestModel(custom_output_text="Done."), name="clerk")
+
+    async def stream():
+        async with agent.run_stream(TASK, capabilities=[ForewarnCapability()]) as result:
+            await result.get_output()
+
+    with client.run(TASK):
+        asyncio.run(stream())
+    client.flush()
+    assert gateway.steps("agent", "message") == [("clerk", "Done.")]
 
 
 def test_pydantic_ai_names_a_delegate(gateway, client):

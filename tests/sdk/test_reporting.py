@@ -152,6 +152,13 @@ def test_exit_sends_what_is_left_also_in_forked_children(gateway):
     assert tasks == ["before", "connected", "forked", "last", "pooled"]
 
 
+def test_exit_can_make_the_first_connection(gateway):
+    program(
+        "Forewarn(URL, exit_timeout=20).run().end()", gateway.url.replace("127.0.0.1", "localhost")
+    )
+    assert gateway.ends() == [(0, "finished", 0)]
+
+
 def test_exit_does_not_wait_for_a_gateway_that_trickles(gateway):
     gateway.ingest = lambda events: gateway.trickle
     done = program("Forewarn(URL, exit_timeout=0.2).run().end()", gateway.url)
