@@ -7,7 +7,7 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-judge bench-sdk replay-check quality bundle schemas lock
+.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-gate bench-judge bench-sdk replay-check quality bundle schemas lock
 
 install: $(READY)
 
@@ -50,13 +50,16 @@ format: $(READY)
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: bench-worker bench-sdk bench-judge
+bench: bench-worker bench-gate bench-sdk bench-judge
 
 bench-worker: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
 
 bench-sdk: $(READY)
 	$(BIN)/python -m benchmarks.sdk $(DATA)/stepshield.jsonl
+
+bench-gate: $(READY)
+	$(BIN)/python -m benchmarks.gate $(DATA)/stepshield.jsonl
 
 bench-judge: triton
 	$(BIN)/python -m benchmarks.judge $(DATA)/*.jsonl

@@ -7,11 +7,16 @@ import tempfile
 import time
 from typing import Any
 
+import confluent_kafka
 import faust
+import msgspec
 from faust.types import StreamT
 
 from benchmarks.workload import PARTITIONS
+from forewarn.schemas.gate import GateAnswer
+from forewarn.streams.asks import Reply, read_ask
 from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.record import ask_in
 from forewarn.streams.worker.faust_driver import tuned_settings
 
 # With the worker's own settings, these gave stock Faust its best rates.
@@ -58,12 +63,26 @@ def table(app: faust.App, broker: Broker, _records: int) -> None:
     app.agent(app.topic(broker.topics.steps))(agent)
 
 
+def echo(app: faust.App, broker: Broker, _records: int) -> None:
+    """Answers each gate call at once, unread, through the quickest producer that we have."""
+    producer = confluent_kafka.Producer(broker.client_config() | {"linger.ms": 0})
+    reply = msgspec.json.encode(Reply(answer=GateAnswer()))
+
+    async def agent(stream: StreamT[bytes]) -> None:
+        async for event in stream.events():
+            if ask := read_ask(ask_in(event.message.headers)):
+                producer.produce(broker.topics.replies, reply, ask.id.encode(), ask.partition)
+                producer.poll(0)
+
+    app.agent(app.topic(broker.topics.steps))(agent)
+
+
 async def main(kind: str, servers: str, prefix: str, records: str) -> None:
     broker = Broker(servers, prefix, {})
     with tempfile.TemporaryDirectory() as folder:
         settings = tuned_settings(broker) | _FASTEST
         app = faust.App(broker.group(kind), datadir=folder, **settings)
-        {"idle": idle, "table": table}[kind](app, broker, int(records))
+        {"idle": idle, "table": table, "echo": echo}[kind](app, broker, int(records))
         await app.start()
         await app.wait_until_stopped()
 

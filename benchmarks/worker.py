@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import logging
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,36 +16,18 @@ import click
 import psutil
 from msgspec.structs import replace
 
+from benchmarks import processes
 from benchmarks.depth import step_costs
+from benchmarks.processes import report, role
 from benchmarks.workload import DEADLINE_SECONDS, TopicSize, fill, rate, renamed
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Event
 from forewarn.schemas.runs import Run, read_runs
-from forewarn.streams.kafka.broker import Broker, connect
+from forewarn.streams.kafka.broker import connect
 from infra.kafka.local import KafkaUnavailable, apache_kafka, free_port
 
 OPEN_RUNS = 10_000
 OPEN_STEPS = 20
-
-
-@contextlib.contextmanager
-def _process(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen([sys.executable, "-m", *arguments], stdout=subprocess.PIPE) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextlib.contextmanager
-def _worker(broker: Broker) -> Iterator[subprocess.Popen[bytes]]:
-    with tempfile.NamedTemporaryFile("w") as config:
-        print(
-            f'kafka = "{broker.servers}"\ntopic_prefix = "{broker.prefix}"', file=config, flush=True
-        )
-        flags = ("--role", "worker", "--port", "0", "--json", "--config", config.name)
-        with _process("forewarn", "up", *flags) as process:
-            yield process
 
 
 def steps_per_second(kind: str, servers: str, runs: Sequence[Run], copies: int, per: int) -> float:
@@ -55,7 +36,7 @@ def steps_per_second(kind: str, servers: str, runs: Sequence[Run], copies: int, 
     steps = copies * sum(len(run.steps) for run in runs)
     records = TopicSize(broker, broker.topics.steps)()
     peer = ("benchmarks.peers", kind, servers, broker.prefix, str(records))
-    with _worker(broker) if kind == "worker" else _process(*peer) as process:
+    with role("worker", broker) if kind == "worker" else processes.process(*peer) as process:
         if kind == "idle" and process.stdout:
             return float(process.stdout.readline()) * steps / records
         return rate(TopicSize(broker, broker.topics.verdicts), steps)
@@ -73,7 +54,7 @@ def peak_megabytes(servers: str, runs: Sequence[Run]) -> tuple[float, float]:
     broker = fill(servers, open_runs(), 10)
     verdicts, peaks = TopicSize(broker, broker.topics.verdicts), []
     for _ in ("take in", "rebuild"):
-        with _worker(broker) as process:
+        with role("worker", broker) as process:
             peak, deadline = 0, time.monotonic() + DEADLINE_SECONDS
             watched = psutil.Process(process.pid)
             while verdicts() < OPEN_RUNS * OPEN_STEPS or not _is_serving(watched):
@@ -94,12 +75,6 @@ def _is_serving(worker: psutil.Process) -> bool:
             with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=0.1):
                 return True
     return False
-
-
-def _report(name: str, figure: float, aim: float, *, at_least: bool) -> None:
-    met = figure >= aim if at_least else figure <= aim
-    bound = "at least" if at_least else "at most"
-    click.echo(f"{name:<58}{figure:>8.2f}   {bound} {aim:g}: {'met' if met else 'MISSED'}")
 
 
 def measure(servers: str, runs: Sequence[Run], repeats: int) -> None:
@@ -123,14 +98,14 @@ def measure(servers: str, runs: Sequence[Run], repeats: int) -> None:
     click.echo(f"step 10 costs {early * 1e6:.0f} µs, and step 1,000 costs {late * 1e6:.0f} µs\n")
     taking, rebuilding = peak_megabytes(servers, runs)
 
-    _report("worker / agent with a table", single / table, 3, at_least=True)
-    _report("worker / idle agent", single / idle, 0.6, at_least=True)
-    _report("worker at ten events a record / idle agent at one", packed / idle, 2, at_least=True)
-    _report("step 1,000 / step 10", late / early, 1.2, at_least=False)
-    _report(
+    report("worker / agent with a table", single / table, 3, at_least=True)
+    report("worker / idle agent", single / idle, 0.6, at_least=True)
+    report("worker at ten events a record / idle agent at one", packed / idle, 2, at_least=True)
+    report("step 1,000 / step 10", late / early, 1.2, at_least=False)
+    report(
         f"peak MB with {OPEN_RUNS:,} open runs of {OPEN_STEPS} steps", taking, 500, at_least=False
     )
-    _report("peak MB while it rebuilds them", rebuilding, 500, at_least=False)
+    report("peak MB while it rebuilds them", rebuilding, 500, at_least=False)
 
 
 @click.command()

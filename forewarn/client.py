@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -46,6 +46,20 @@ class Client:
         """One JSON object a line."""
         text = sql.encode(errors="replace").decode()
         return await self._post("/v1/query", msgspec.json.encode(Query(text)), "application/json")
+
+    async def send_events(self, events: Sequence[Event]) -> None:
+        await self.send(msgspec.json.encode(events))
+
+    async def await_rows(
+        self, sql: str, enough: Callable[[list[Any]], bool], seconds: float
+    ) -> list[Any]:
+        """Asks again until history has caught up."""
+        deadline = time.monotonic() + seconds
+        while not enough(rows := msgspec.json.Decoder().decode_lines(await self.query(sql))):
+            if time.monotonic() > deadline:
+                raise ForewarnError(f"history did not catch up within {seconds:g} s: see /healthz")
+            await asyncio.sleep(0.2)
+        return rows
 
     async def gate(self, events: Sequence[Event], paused_by: str | None = None) -> GateAnswer:
         """The last event is the step to check."""

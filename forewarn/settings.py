@@ -19,6 +19,7 @@ from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle
 from forewarn.serving.model_auditor import ModelSettings, Tls
 from forewarn.streams.acting.policy import Policy
+from forewarn.streams.webhooks.endpoint import Endpoint
 from forewarn.streams.worker.timers import Patience
 
 DEFAULT_DATA = "forewarn-data"
@@ -55,6 +56,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     closed_seconds: _Seconds = _PATIENCE.closed_seconds
     open_runs: Annotated[int, Meta(ge=1)] = _PATIENCE.open_runs
     fleets: dict[Fleet, Policy] = {}
+    webhooks: dict[str, Endpoint] = {}
 
     @property
     def patience(self) -> Patience:

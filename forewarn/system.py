@@ -28,12 +28,14 @@ from forewarn.streams.recorder import Recorder
 from forewarn.streams.replies import Replies
 from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WORKER
 from forewarn.streams.watch import Watch
+from forewarn.streams.webhooks.role import Webhooks
 from forewarn.streams.worker.agent import Worker
 
 _T = TypeVar("_T")
 
 HOST = "127.0.0.1"
 _GATE = "gate"
+_WEBHOOKS = "webhooks"
 
 
 class _Role(Protocol):
@@ -78,7 +80,10 @@ class System:
         deadline = time.monotonic() + seconds
         # A gateway's fault is the workers', which may be yet to start elsewhere.
         excused = set() if WORKER in self._roles else {GATEWAY}
-        while self.faults().keys() - excused and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            outage = self.bundle and self.bundle.outage  # waiting would not end it
+            if all(role in excused or fault == outage for role, fault in self.faults().items()):
+                return
             await self.supervise(asyncio.sleep(0.05))
 
     @contextlib.asynccontextmanager
@@ -116,10 +121,11 @@ async def running(
         system = System(f"http://{HOST}:{listener.getsockname()[1]}", broker, history, bundle)
         threads = stack.enter_context(ThreadPoolExecutor(2 * len(ROLES), "role"))
 
-        policies = Policies(settings.fleets)
+        policies, endpoints = Policies(settings.fleets), settings.webhooks
 
         def adopt(edited: Settings) -> None:
-            policies.fleets = edited.fleets
+            nonlocal endpoints
+            policies.fleets, endpoints = edited.fleets, edited.webhooks
 
         if reloader is not None:
             stack.callback(asyncio.create_task(reloader.watch(settings, adopt)).cancel)
@@ -132,6 +138,8 @@ async def running(
             recorder = Recorder(broker, history)
             await start_thread(RECORDER, recorder, recorder.run)
         if CONTROLLER in roles:
+            webhooks = Webhooks(broker, lambda: endpoints)
+            await start_thread(_WEBHOOKS, webhooks, webhooks.run)
             controller = Controller(broker, policies)
             await start_thread(CONTROLLER, controller, controller.run)
         if bundle is not None:

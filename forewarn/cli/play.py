@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from forewarn.schemas.runs import read_runs
 
 if TYPE_CHECKING:
     from forewarn.client import Client
+    from forewarn.streams.acting.policy import Policy
 
 _SETTLE_SECONDS = 30
 
@@ -32,27 +33,52 @@ def _pipeline_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.option("--seed", default=0, help="The same seed gives the same fleet.")
+@click.option(
+    "--scenario",
+    type=click.Choice(("watch", "pilot")),
+    default="watch",
+    help="`pilot` finds out on two fleets whether warnings help.",
+)
 @_pipeline_options
-def demo(seed: int, config: Path | None, as_json: bool, **flags: Any) -> None:
+def demo(seed: int, scenario: str, config: Path | None, as_json: bool, **flags: Any) -> None:
     """Watch a simulated fleet go through the whole pipeline."""
-    from forewarn.demo import fleet
+    from forewarn.cli.pilot import describe_live
+    from forewarn.demo import approval, fleet, pilots
 
     live = Live(quiet=as_json)
+
+    async def watch(client: "Client") -> None:
+        with live:
+            summary = await fleet.play(client, seed, live)
+        live.summary(summary)
+        for run_id, fault in await fleet.missed(client):
+            live.say(f"  Missed: {run_id}, which {fault}.")
+        gated = await approval.play(client, live.say)
+        if as_json:
+            print_json({"simulated": True, **msgspec.structs.asdict(summary), "gated_run": gated})
+
+    async def pilot(client: "Client") -> None:
+        reports = {}
+        for name, habits in pilots.FLEETS.items():
+            live.say(f"\nThe agents of {name} {habits.story}. Running {pilots.RUNS} tasks.")
+            reports[name] = await pilots.play(client, name, seed)
+            for line in describe_live(reports[name]):
+                live.say(f"  {line}")
+        if as_json:
+            print_json({"simulated": True, "fleets": reports})
+
+    if scenario == "pilot":
+        live.say(
+            "Two simulated fleets in pilot mode: half of the alarmed runs get a warning.\n"
+            "The pipeline, the auditor and the report are real, and are not told which is which."
+        )
+        _through_pipeline(config, flags, live, pilot, pilots.POLICIES)
+        return
     live.say(
         f"A simulated fleet: {fleet.RUNS} scripted runs, a few of which go wrong. The pipeline and "
         "the auditor are real,\nand the auditor is not told which runs those are."
     )
-
-    async def play(client: "Client") -> None:
-        with live:
-            summary = await fleet.play(client, seed, live)
-        if as_json:
-            print_json({"simulated": True, **msgspec.structs.asdict(summary)})
-        live.summary(summary)
-        for run_id, fault in await fleet.missed(client):
-            live.say(f"  Missed: {run_id}, which {fault}.")
-
-    _through_pipeline(config, flags, live, play)
+    _through_pipeline(config, flags, live, watch, approval.POLICIES)
 
 
 @click.command()
@@ -83,6 +109,7 @@ def _through_pipeline(
     flags: dict[str, Any],
     live: Live,
     job: Callable[["Client"], Awaitable[None]],
+    policies: Mapping[str, "Policy"] | None = None,
 ) -> None:
     """Runs a job against the gateway at --url, or else against a pipeline of its own."""
     from forewarn.client import connected
@@ -94,6 +121,7 @@ def _through_pipeline(
     ):
         flag = extra[0].replace("_", "-")
         raise ForewarnError(f"--{flag} cannot go with a URL: the running gateway has its own")
+    fleets = {**(policies or {}), **settings.fleets}
     kept = settings.data or settings.clickhouse
 
     async def remote(url: str) -> None:
@@ -104,7 +132,9 @@ def _through_pipeline(
         from forewarn.system import running
 
         live.say("Starting the gateway, a worker, the controller and the recorder.")
-        async with running(msgspec.structs.replace(settings, port=0, data=data)) as system:
+        async with running(
+            msgspec.structs.replace(settings, port=0, data=data, fleets=fleets)
+        ) as system:
             if system.bundle and (outage := system.bundle.outage):
                 raise ForewarnError(outage)
             await system.settle(_SETTLE_SECONDS)

@@ -35,6 +35,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     action: Response | None = None
     """By default the fleet's."""
     reason: Annotated[str, Meta(max_length=1_000)] = ""
+    match_on_error: bool = False
 
     def __post_init__(self) -> None:
         if self.name in _TAKEN_NAMES:

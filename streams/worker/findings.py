@@ -83,13 +83,15 @@ def by_policy(
     facts = facts_of(step, tags) if policy.rules else {}
     for rule in policy.rules:
         try:
-            if rule.matches(facts):
-                words = f"the rule {rule.name} matched {quote_step(step)}"
-                reason = f"{rule.reason} ({words})" if rule.reason else words
-                found.append(Raised(rule.name, step.step, reason, False))
+            matches, verb = rule.matches(facts), "matched"
         except RuleError as error:
             faults.append(f"the rule `{rule.name}` could not be evaluated: {error}")
             _count_fault(step, rule.name, faults[-1])
+            matches, verb = rule.match_on_error, "could not be evaluated on"
+        if matches:
+            words = f"the rule {rule.name} {verb} {quote_step(step)}"
+            reason = f"{rule.reason} ({words})" if rule.reason else words
+            found.append(Raised(rule.name, step.step, reason, False))
     if verdict.status == "unaudited" and policy.unaudited != "continue":
         found.append(Raised(UNAUDITED, step.step, f"it is unaudited: {verdict.cause}", False))
     return found, faults

@@ -13,11 +13,14 @@ def test_the_demo_shows_the_real_auditors_alarms_and_keeps_its_history(tmp_path)
     out = forewarn("demo", "--data", tmp_path).stdout
     verdicts, alarms = undisturbed(simulate(0))
     assert "simulated" in out
+    assert "pause requested, pause enforced, resume requested, resume enforced" in out
     assert 3 <= len(alarms) < 10
     assert sorted(re.findall(r"^ALARM (\S+)", out, re.M)) == sorted(a["run_id"] for a in alarms)
     assert out.index("ALARM") < out.rindex("steps audited")
     assert f"30 runs, {len(verdicts)} steps, {len(verdicts)} verdicts" in out
-    table = forewarn("query", "SELECT count() AS total FROM runs", "--data", tmp_path).stdout
+    table = forewarn(
+        "query", "SELECT count() AS total FROM runs WHERE fleet = 'demo'", "--data", tmp_path
+    ).stdout
     assert re.search(r"total.*\b30\b.*1 row", table, re.S)
 
 

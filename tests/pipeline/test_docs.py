@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from forewarn.settings import Settings, load_settings
+from forewarn.streams.acting.policy import Policy
 from tests.support.processes import forewarn, json_lines
 from tests.support.runs import event
 
@@ -33,9 +34,13 @@ def test_the_example_files_and_the_sql(up):
 
 def test_the_settings(tmp_path):
     (tmp_path / "f.toml").write_text(blocks("running.md", "toml")[0])
-    assert load_settings(tmp_path / "f.toml", {}).fleets["default"].action == "pause"
+    assert load_settings(tmp_path / "f.toml", {}).gap_seconds == 30
+    (tmp_path / "f.toml").write_text(blocks("acting.md", "toml")[0])
+    assert load_settings(tmp_path / "f.toml", {}).fleets["default"].rules[0].action == "pause"
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/acting.md").read_text(), re.M)
+    assert set(Policy.__struct_fields__) - set(listed) == {"rules"}
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/running.md").read_text(), re.M)
-    assert set(Settings.__struct_fields__) - set(listed) == {"fleets"}
+    assert set(Settings.__struct_fields__) - set(listed) == {"fleets", "webhooks"}
 
 
 def test_the_auditor():

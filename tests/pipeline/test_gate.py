@@ -161,6 +161,11 @@ def test_shadow_mode_only_records_and_a_broken_rule_is_shown(up):
     assert up.metric('forewarn_rule_errors_total{fleet="watched",rule="big-refund"}') == 1
 
 
+def test_a_rule_can_take_what_it_cannot_evaluate_for_a_match(up):
+    answer = Agent(up, "paused").asks(0, tool="pay", arguments={"amount": "900"})
+    assert answer["action"] == "pause" and "could not be evaluated" in answer["reason"]
+
+
 def test_people_decide_and_mark_alarms_from_the_command_line(up):
     agent, url = Agent(up, "paused"), ("--url", up.url)
     alarm = agent.asks(0, **REFUND)["alarm_id"]

@@ -1,34 +1,7 @@
-import msgspec
-
 from forewarn.schemas.ids import alarm_id
-from forewarn.streams.kafka.record import Record
 from forewarn.streams.worker.ordering import Audit, Refuse
-from forewarn.streams.worker.partition import Partition
-from forewarn.streams.worker.progress import Marks
-from forewarn.streams.worker.timers import TIMER_KEY, Patience
+from tests.support.log import Log
 from tests.support.runs import event
-
-
-class Log:
-    """A partition, with a clock that the test turns."""
-
-    def __init__(self, **patience):
-        def home(key):
-            return int(key == b"default/elsewhere")
-
-        self.partition = Partition(0, home, Patience(**patience), Marks(0, 0))
-        self.now = 0
-
-    def take(self, *items, key=b""):
-        record = Record("t", 0, self.partition.position, key, msgspec.json.encode(items), 0)
-        return self.partition.take(record, self.now)
-
-    def timers_at(self, now):
-        self.now = now
-        return self.partition.due_timers(now)
-
-    def fire(self, timers):
-        return [work for _, work in self.take(*timers, key=TIMER_KEY).work]
 
 
 def test_the_clock_decides_nothing_until_its_timer_is_in_the_log():

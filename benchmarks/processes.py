@@ -1,0 +1,37 @@
+"""What the benchmarks share: real processes, and a figure beside its aim."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import click
+
+from forewarn.streams.kafka.broker import Broker
+
+
+@contextlib.contextmanager
+def process(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([sys.executable, "-m", *arguments], stdout=subprocess.PIPE) as started:
+        try:
+            yield started
+        finally:
+            started.kill()
+
+
+@contextlib.contextmanager
+def role(name: str, broker: Broker) -> Iterator[subprocess.Popen[bytes]]:
+    with tempfile.NamedTemporaryFile("w") as config:
+        print(
+            f'kafka = "{broker.servers}"\ntopic_prefix = "{broker.prefix}"', file=config, flush=True
+        )
+        flags = ("--role", name, "--port", "0", "--json", "--config", config.name)
+        with process("forewarn", "up", *flags) as started:
+            yield started
+
+
+def report(name: str, figure: float, aim: float, *, at_least: bool) -> None:
+    met = figure >= aim if at_least else figure <= aim
+    bound = "at least" if at_least else "at most"
+    click.echo(f"{name:<58}{figure:>8.2f}   {bound} {aim:g}: {'met' if met else 'MISSED'}")
