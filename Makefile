@@ -35,7 +35,7 @@ triton: $(READY)
 	@$(BIN)/python -m infra.triton.local
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

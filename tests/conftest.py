@@ -1,6 +1,8 @@
 import os
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from forewarn.schemas.errors import ForewarnError
@@ -11,8 +13,23 @@ from tests.real_parts import cannot_have
 
 pytest.register_assert_rewrite("tests.support")
 
+# Threads that spin while they wait would take the cores from the tests beside them.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+_SETTING_UP = FileLock(Path(__file__).parents[1] / ".cache" / "tests.lock", timeout=900)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Models keep the cores busy and pipelines mostly wait, so `make test` runs them side by side."""
+    for item in items:
+        waits = (
+            item.path.parent.name in ("pipeline", "streams") and "smollm" not in item.fixturenames
+        )
+        item.add_marker(pytest.mark.xdist_group("pipelines" if waits else "others"))
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,7 +43,8 @@ def _no_settings_from_outside():
 @pytest.fixture(scope="session")
 def kafka_jars():
     try:
-        fetch_jars()
+        with _SETTING_UP:
+            fetch_jars()
     except KafkaUnavailable as cause:
         cannot_have("Apache Kafka", cause)
 
@@ -59,7 +77,8 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def triton_installed():
     try:
-        set_up()
+        with _SETTING_UP:
+            set_up()
     except TritonUnavailable as cause:
         cannot_have("Triton", cause)
 

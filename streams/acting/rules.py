@@ -63,14 +63,15 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
 def facts_of(step: Step, tags: Mapping[str, str]) -> dict[str, Any]:
     """What is absent is empty, so that a rule need not ask whether it is there."""
     facts: dict[str, Any] = {name: getattr(step, name) or "" for name in _TEXTS}
-    return facts | {
+    facts |= {
         "step": step.step,
         "attempt": step.attempt,
         "tags": tags,
-        "arguments": {} if step.arguments is None else _value(_unpacked(step.arguments)),
-        "result": "" if step.result is None else _value(step.result),
+        "arguments": {} if step.arguments is None else _unpacked(step.arguments),
+        "result": "" if step.result is None else step.result,
         "error": as_text(step.error),
     }
+    return {name: _value(value) for name, value in facts.items()}
 
 
 def _unpacked(arguments: Any) -> Any:
@@ -82,13 +83,15 @@ def _unpacked(arguments: Any) -> Any:
 
 
 def _value(value: Any, depth: int = 0) -> Any:
-    """CEL's integers have 64 bits, and a larger amount must not slip past a rule as an error."""
+    """Nothing may slip past a rule: the library ends a text at NUL, and its integers at 64 bits."""
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd")
     if type(value) is int and not -(2**63) <= value < 2**63:
         return float(max(-(10**308), min(value, 10**308)))
     if isinstance(value, dict | list) and depth > 100:
         return None
     if isinstance(value, dict):
-        return {key: _value(item, depth + 1) for key, item in value.items()}
+        return {_value(key): _value(item, depth + 1) for key, item in value.items()}
     return [_value(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
