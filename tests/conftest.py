@@ -24,7 +24,7 @@ _SETTING_UP = FileLock(Path(__file__).parents[1] / ".cache" / "tests.lock", time
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Models keep the cores busy and pipelines mostly wait, so `make test` runs them side by side."""
+    """Models keep the cores busy and pipelines mostly wait, so they run side by side."""
     for item in items:
         waits = (
             item.path.parent.name in ("pipeline", "streams") and "smollm" not in item.fixturenames
