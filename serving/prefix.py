@@ -26,6 +26,7 @@ class Prefix:
         "bundle",
         "calibrated",
         "damaged",
+        "excused",
         "open_alarm",
         "state",
         "tags",
@@ -41,6 +42,8 @@ class Prefix:
         """While this alarm's id is set, the auditor raises no other."""
         self.damaged = False
         """The auditor failed on the task or a step, which its state may therefore lack."""
+        self.excused: tuple[int, ...] = ()
+        """Gated steps that were approved, and that a later rise is not blamed on."""
         self.truncated = start.from_step > 0
         """It lacks steps that the attempt took over from an earlier one."""
         try:
@@ -61,7 +64,8 @@ class Prefix:
         if score is None:
             self.damaged |= not isinstance(self.bundle.auditor, ModelAuditor)
             return
-        if self.bundle.auditor.only_scores and score - self._last_score > self._rise:
+        steeper = score - self._last_score > self._rise and step.step not in self.excused
+        if steeper and self.bundle.auditor.only_scores:
             self._rise, self._steepest = score - self._last_score, _rose_at(step)
         self._last_score = score
 

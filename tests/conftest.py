@@ -13,8 +13,8 @@ from tests.real_parts import cannot_have
 
 pytest.register_assert_rewrite("tests.support")
 
-# Threads that spin while they wait would take the cores from the tests beside them.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# A model's threads spin while they wait for one another, on cores that other tests share.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,12 +24,15 @@ _SETTING_UP = FileLock(Path(__file__).parents[1] / ".cache" / "tests.lock", time
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Models keep the cores busy and pipelines mostly wait, so they run side by side."""
+    """Three lanes of about equal length, so that while one waits the others have the cores."""
     for item in items:
-        waits = (
-            item.path.parent.name in ("pipeline", "streams") and "smollm" not in item.fixturenames
-        )
-        item.add_marker(pytest.mark.xdist_group("pipelines" if waits else "others"))
+        if {"smollm", "triton_installed"} & set(item.fixturenames):
+            lane = "models"
+        elif item.path.match("pipeline/test_failures.py") or item.path.match("*/test_acting.py"):
+            lane = "failures"
+        else:
+            lane = "others"
+        item.add_marker(pytest.mark.xdist_group(lane))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -93,7 +94,7 @@ def _describe(value: Any) -> Any:
     return text(value)
 
 
-_to_json = msgspec.json.Encoder(enc_hook=_describe).encode
+_to_json = msgspec.json.Encoder(enc_hook=_describe, decimal_format="number").encode
 
 
 def _too_deep(event: dict[str, Any], line: bytes) -> bool:
@@ -170,6 +171,6 @@ class _Pruner:
             items = [self.prune(item) for item in islice(value, self._items)]
             cut = len(value) - len(items)
             return [*items, f"[{cut:,} items cut]"] if cut else items
-        if isinstance(value, int) and value.bit_length() > 64:
+        if isinstance(value, Decimal) or (isinstance(value, int) and value.bit_length() > 64):
             return float(value)
         return self.prune(msgspec.to_builtins(value, enc_hook=_describe))

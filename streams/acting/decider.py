@@ -4,11 +4,10 @@ import hashlib
 from collections import OrderedDict, defaultdict, deque
 
 from forewarn.schemas.events import Decision
-from forewarn.schemas.fields import Action, Arm
+from forewarn.schemas.fields import Arm
 from forewarn.schemas.records import Alarm
 from forewarn.schemas.topics import run_key
 from forewarn.streams.acting.policy import Policy
-from forewarn.streams.acting.rules import UNAUDITED
 from forewarn.streams.roles import CONTROLLER
 
 RUNS_REMEMBERED = 100_000
@@ -23,9 +22,10 @@ class Decider:
 
     def decide(self, alarm: Alarm, policy: Policy, now: float) -> Decision:
         """Every alarm gets a decision, also when the action is `none`, with the reason."""
-        wanted, arm = _wanted(alarm, policy), None
         # The owner wrote the rules and chose for unaudited steps. The brakes are for the auditor.
         from_auditor = alarm.bundle is not None
+        wanted = policy.action if from_auditor else policy.response_to(alarm.source)
+        arm = None
         if policy.mode == "shadow":
             restraint: str | None = "shadow mode: the alarm is only recorded"
             if from_auditor and alarm.step < policy.min_step:
@@ -79,15 +79,6 @@ def arm_of(alarm: Alarm, share: float) -> Arm:
     """A hash of the run, so that every controller, copy and attempt has the same."""
     digest = hashlib.sha256(b"arm " + run_key(alarm.fleet, alarm.run_id)).digest()
     return "treated" if int.from_bytes(digest[:8]) < share * 2**64 else "control"
-
-
-def _wanted(alarm: Alarm, policy: Policy) -> Action:
-    if alarm.bundle is not None:
-        return policy.action
-    if alarm.source == UNAUDITED:
-        return "none" if policy.unaudited == "continue" else policy.unaudited
-    # Around a reload, a worker may have a rule that the controller has not.
-    return next((r.action for r in policy.rules if r.name == alarm.source), None) or policy.action
 
 
 def _unfit(alarm: Alarm, policy: Policy) -> str | None:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from forewarn.schemas.fields import Mode
-from forewarn.streams.acting.rules import Response, Rule
+from forewarn.streams.acting.rules import UNAUDITED, Response, Rule
 
 _Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 
@@ -33,6 +33,13 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
             # Refused, and not ignored: nobody may believe that a fleet is guarded when it is not.
             if self.mode != "shadow" and rule.action is None and self.action == "none":
                 raise ValueError(f"the rule `{rule.name}` has no action, and nor has its fleet")
+
+    def response_to(self, source: str) -> Response:
+        """For an alarm that no auditor raised."""
+        if source == UNAUDITED:
+            return "none" if self.unaudited == "continue" else self.unaudited
+        # Around a reload, a worker may have a rule that the controller has not.
+        return next((r.action for r in self.rules if r.name == source), None) or self.action
 
 
 _SHADOW = Policy()

@@ -22,7 +22,6 @@ UNAUDITED = "unaudited"
 _TAKEN_NAMES = (UNAUDITED, "fast", "flow", "probe", "judge", "cascade")
 _TEXTS = ("tool", "agent", "role", "thought", "message", "phase", "run_id")
 _STATUS = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:)?")
-_AFTERWARDS = re.compile(r"(?<![\w.\"'])(?:result|error)\b")
 
 
 class RuleError(Exception):
@@ -55,7 +54,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
             cause = said if value.type() == cel.Type.ERROR else f"{said} is not true or false"
         except (RuntimeError, TypeError, ValueError) as error:
             cause = str(error)
-        if facts["phase"] == "pending" and _AFTERWARDS.search(self.when):
+        if facts["phase"] == "pending" and _needs_result(self.when):
             return False  # it is asked again once the step has its result
         raise RuleError(excerpt(_STATUS.sub("", cause), 200))
 
@@ -96,17 +95,26 @@ def _value(value: Any, depth: int = 0) -> Any:
 
 
 @functools.cache
-def _environment() -> Any:
+def _environment(*, with_result: bool) -> Any:
     kinds = dict.fromkeys((*_TEXTS, "error"), cel.Type.STRING)
     kinds |= dict.fromkeys(("step", "attempt"), cel.Type.INT)
-    kinds |= dict.fromkeys(("arguments", "result"), cel.Type.DYN)
+    kinds |= dict.fromkeys(("arguments", "result") if with_result else ("arguments",), cel.Type.DYN)
     kinds["tags"] = cel.Type.Map(cel.Type.STRING, cel.Type.STRING)
     return cel.NewEnv(variables=kinds, extensions=[ext_strings.ExtStrings()])
 
 
 @functools.lru_cache(maxsize=10_000)
 def _compiled(source: str) -> Any:
-    expression = _environment().compile(source)
+    expression = _environment(with_result=True).compile(source)
     if expression.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
         raise TypeError("it must be true or false")
     return expression
+
+
+@functools.lru_cache(maxsize=10_000)
+def _needs_result(source: str) -> bool:
+    try:
+        _environment(with_result=False).compile(source)
+    except RuntimeError:
+        return True
+    return False

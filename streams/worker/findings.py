@@ -47,12 +47,17 @@ class Finding(NamedTuple):
 
 
 class Findings:
-    __slots__ = ("_approved", "_forgiven", "by_id", "warned_at")
+    __slots__ = ("_approved", "_forgiven", "by_id", "warned_at", "withheld")
 
     def __init__(self) -> None:
         self.by_id: dict[str, Finding] = {}
         self.warned_at: dict[str, int] = {}
         """The gated step with which each warning went out."""
+        self.withheld: dict[int, tuple[Step, Alarm]] = {}
+        """Gated calls that the auditor would alarm on, if its last alarm were not still open.
+
+        Each gets its own once that closes, so that approving one call releases no other.
+        """
         self._forgiven: set[str] = set()
         self._approved: set[int] = set()
 
@@ -63,12 +68,14 @@ class Findings:
         self.by_id[key] = Finding(step.step, step.phase, raised, time.monotonic())
         return True
 
-    def forgive(self, alarm: str, *, resumed: bool) -> None:
-        """The run went on in spite of this alarm."""
+    def forgive(self, alarm: str, *, resumed: bool) -> int | None:
+        """The run went on in spite of this alarm. Returns the gated step that this approves."""
         self._forgiven.add(alarm)
         found = self.by_id.get(alarm)
         if found and found.phase == "pending" and (resumed or found.raised.by_auditor):
             self._approved.add(found.step)
+            return found.step
+        return None
 
     def is_forgiven(self, alarm: Alarm) -> bool:
         """A call that was let through is not held against the run again."""
@@ -98,7 +105,7 @@ def by_policy(
 
 
 def as_alarm(step: Step, verdict: Verdict, raised: Raised, tags: dict[str, str]) -> Alarm:
-    """For one that no auditor raised, and that therefore has no score, bundle or promise."""
+    """One that no auditor raised has no score, bundle or promise."""
     return Alarm(
         id=alarm_id(step, raised.source),
         fleet=step.fleet,
@@ -109,10 +116,10 @@ def as_alarm(step: Step, verdict: Verdict, raised: Raised, tags: dict[str, str])
         blamed_step=step.step,
         agent=step.agent,
         reason=raised.reason,
-        score=None,
+        score=verdict.score if raised.by_auditor else None,
         source=raised.source,
-        bundle=None,
-        calibrated=False,
+        bundle=verdict.bundle if raised.by_auditor else None,
+        calibrated=verdict.calibrated and raised.by_auditor,
         tags=tags,
     )
 

@@ -15,7 +15,7 @@ from forewarn.streams.worker.findings import Findings
 from forewarn.streams.worker.orders import Orders
 from forewarn.streams.worker.run import Question, Run
 
-SHADOW_WAIT_SECONDS = 2
+SHADOW_WAIT_SECONDS = 0.5
 """In shadow mode only a user's own controller can act, so a call waits no longer for a decision."""
 
 _CONTINUE = GateAnswer()
@@ -49,8 +49,9 @@ class Gate:
         calls = [call for call in calls if call.ends > now]
         steps, left = {call.question.step for call in calls}, []
         for call in calls:
-            ask, step = call.question
-            found = _answer(run, step, steps, self._policies.of(run.key[0]))
+            question, policy = call.question, self._policies.of(run.key[0])
+            ask = question.ask
+            found = _unfit(run, question, policy) or _answer(run, question.step, steps, policy)
             unchanged = found is not None and found.is_still(ask.paused_by)
             if found is not None and not (unchanged and call.told):
                 self._send(ask, Reply(answer=found))
@@ -63,6 +64,21 @@ class Gate:
     def review_all(self) -> None:
         for run in list(self._calls):
             self.review(run)
+
+
+def _unfit(run: Run, question: Question, policy: Policy) -> GateAnswer | None:
+    """The answer to a call that the usual way cannot guard."""
+    cause = None
+    if question.reused:
+        cause = "another call was checked under this step's number: give each run its own run_id"
+    elif question.kept:
+        return None
+    for found in run.findings.by_id.values() if run.findings and not question.kept else ():
+        if policy.response_to(found.raised.source) in ("pause", "rollback", "stop"):
+            cause = f"{found.raised.reason}, and a worker at its limit of open runs can hold none"
+    if cause is None:
+        return _CONTINUE
+    return GateAnswer("continue" if policy.mode == "shadow" else "stop", reason=cause)
 
 
 def _answer(run: Run, step: int, asking: Collection[int], policy: Policy) -> GateAnswer | None:
@@ -81,6 +97,8 @@ def _answer(run: Run, step: int, asking: Collection[int], policy: Policy) -> Gat
         waited = time.monotonic() - findings.by_id[alarm].since
         if policy.mode != "shadow" or waited < SHADOW_WAIT_SECONDS:
             return None
+    if step in findings.withheld and any(isinstance(w, Decision) for w, _, _ in run.queue):
+        return None  # that decision may give the step an alarm of its own
     # A warning goes out with one step: its own if that is asking, and else the first that does.
     for alarm in orders.warnings.keys() - findings.warned_at.keys():
         findings.warned_at[alarm] = own if (own := _raised_at(alarm)) in asking else step

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from forewarn.schemas.events import Decision, Enforcement
+from forewarn.streams.roles import CONTROLLER
 
 _STRICTNESS = {"resume": 0, "warn": 1, "pause": 2, "rollback": 3, "stop": 4}
 
@@ -23,10 +24,12 @@ class Ruling(NamedTuple):
     recorded: Decision | None
     """What becomes an intervention."""
     refusal: str | None = None
+    copy: bool = False
+    """It repeats a decision that stands, as a controller may after a restart."""
 
 
 class Orders:
-    __slots__ = ("_answers", "_released", "decided", "halt", "pauses", "warnings")
+    __slots__ = ("_answers", "_taken", "decided", "halt", "overruled", "pauses", "warnings")
 
     def __init__(self) -> None:
         self.decided: set[str] = set()
@@ -36,34 +39,44 @@ class Orders:
         """Until the agent says what came of them."""
         self.halt: Decision | None = None
         """A stop or a rollback, which is final for the attempt."""
+        self.overruled = False
+        """A stop came after a rollback, so it holds for the attempts that follow too."""
         self._answers: dict[str, Decision] = {}
-        self._released: set[str] = set()
-        """Alarms that were resumed before any pause."""
+        self._taken: set[tuple[str, str]] = set()
+        """Each alarm and action once, since a second intervention would have the first one's id."""
 
     def decide(self, decision: Decision, time: float) -> Ruling:
         alarm, action = decision.alarm_id or "", decision.action
         self.decided.add(alarm)
         if decision.mode == "shadow" or action not in _STRICTNESS:
             return Ruling(decision)
+        copy = (alarm, action) in self._taken
         if (first := self._answers.get(alarm)) is not None:
-            return Ruling(None, f"that pause was already answered: {_told(first)}")
+            return Ruling(None, f"that pause was already answered: {_told(first)}", copy)
+        if copy:
+            return Ruling(None, f"that alarm has had its {action}: choose another action", copy)
         if self.halt is not None and _STRICTNESS[action] <= _STRICTNESS[self.halt.action]:
             return _moot(decision, f"the attempt is over: {_told(self.halt)}")
-        if alarm in self._released and action in ("pause", "resume"):
+        if action == "pause" and (alarm, "resume") in self._taken:
             return _moot(decision, "the run was already resumed")
+        if action == "warn" and alarm in self.pauses and decision.by == CONTROLLER:
+            return _moot(decision, "the run was paused")
+        self._taken.add((alarm, action))
         if action == "pause":
-            self.pauses.setdefault(alarm, Pause(decision, time))
+            self.pauses[alarm] = Pause(decision, time)
             return Ruling(decision)
         if self.pauses.pop(alarm, None) is not None:
             self._answers[alarm] = decision
-        elif action == "resume":
-            self._released.add(alarm)
         if action == "warn":
             self.warnings[alarm] = decision
         elif action != "resume":
-            self.halt = decision
+            self.overruled, self.halt = self.halt is not None, decision
             self.pauses.clear()
         return Ruling(decision)
+
+    def follow(self, earlier: "Orders") -> None:
+        self.overruled, self.halt = True, earlier.halt
+        self.pauses.clear()
 
     def note(self, enforcement: Enforcement) -> None:
         if enforcement.action == "warn":

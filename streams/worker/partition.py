@@ -13,6 +13,7 @@ from forewarn.schemas.topics import run_key
 from forewarn.streams.acting.policy import Policies
 from forewarn.streams.asks import Ask, Reply, read_ask
 from forewarn.streams.kafka.record import Record
+from forewarn.streams.roles import CONTROLLER
 from forewarn.streams.worker import ordering
 from forewarn.streams.worker.orders import Orders
 from forewarn.streams.worker.progress import Marks, Progress
@@ -140,10 +141,14 @@ class Partition:
             if run is None:
                 run = self.runs[key] = self._new_run(key, offset)
                 self.open_runs += 1
+                if event.attempt:
+                    self._pass_on_stop((event.fleet, event.run_id, event.attempt - 1))
             run.last = offset
             self._move(run, ordering.fold(run.order, event), now, taken)
-        if ask is not None and run is not None and isinstance(event, Step):
-            taken.work.append((run, Question(ask, event.step)))
+        if isinstance(event, Step) and event.phase == "pending" and run is not None:
+            reused = run.reuses_number(event)
+            if ask is not None:
+                taken.work.append((run, Question(ask, event.step, reused, key in self.runs)))
 
     def _take_answer(
         self,
@@ -161,6 +166,9 @@ class Partition:
         if (run := self.runs.get(key)) is None:
             # An event is passed on even so, without tags. A person is told that it moves nothing.
             forgotten = Reply(refusal="its run is over and forgotten, or was never seen")
+            if isinstance(answer, Decision) and (answer.by, answer.action) == (CONTROLLER, "pause"):
+                reason = "no pause can hold a run that its worker does not keep"
+                answer = replace(answer, action="none", reason=reason)
             work = Answered(ask, forgotten) if ask else answer
             taken.work.append((self._new_run(key, record.offset), work))
         elif isinstance(answer, Enforcement):
@@ -176,19 +184,28 @@ class Partition:
         self, run: Run, decision: Decision, time: float, ask: Ask | None, now: float, taken: Taken
     ) -> None:
         run.orders = run.orders or Orders()
-        recorded, refusal = run.orders.decide(decision, time)
+        recorded, refusal, copy = run.orders.decide(decision, time)
         if recorded is not None and not (ask and refusal):
             taken.work.append((run, recorded))
         if ask is not None:
             taken.work.append((run, Answered(ask, Reply(refusal=refusal))))
-        elif recorded is None and decision.action != "pause":  # which is a controller's copy
+        elif recorded is None and not copy:
             taken.refused.append(refusal or "")
+        self._pass_on_stop(run.key)
         if run.is_paused:
             self.paused[run] = None
         elif run in self.paused:
             del self.paused[run]
             if not run.order.waiting:  # the agent needs time to hear of it
                 run.due = now + self._patience.idle_seconds
+
+    def _pass_on_stop(self, key: RunKey) -> None:
+        """The agent may have rolled back before the stop that overrules that."""
+        while (earlier := self.runs.get(key)) and earlier.orders and earlier.orders.overruled:
+            if (later := self.runs.get(key := (*key[:2], key[2] + 1))) is not None:
+                later.orders = later.orders or Orders()
+                later.orders.follow(earlier.orders)
+                self.paused.pop(later, None)
 
     def _take_timer(self, timer: Timer, now: float, taken: Taken) -> None:
         run = self.runs.get(timer.run)

@@ -54,6 +54,7 @@ async def rebuild(
                     await inherit(run, work, bundle, scanner, topics.steps)
                 else:
                     run.apply(work, bundle)
+                    run.next_withheld()
         partition.position = committed
         return partition
 

@@ -3,12 +3,15 @@
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from forewarn.schemas.events import Decision, Enforcement, Start, Step
 from forewarn.schemas.ids import RunKey, alarm_id, intervention_id
 from forewarn.schemas.records import Alarm, Intervention, Verdict
 from forewarn.serving.audit import Check
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.prefix import Prefix
+from forewarn.serving.quotes import quote_step
 from forewarn.streams.acting.policy import Policy
 from forewarn.streams.asks import Ask, Reply
 from forewarn.streams.worker.findings import (
@@ -43,6 +46,10 @@ class Question(NamedTuple):
 
     ask: Ask
     step: int
+    reused: bool
+    """Another call was checked under its number."""
+    kept: bool
+    """False past the limit on open runs, where no decision can reach the run."""
 
 
 class Answered(NamedTuple):
@@ -58,10 +65,12 @@ Queued = tuple[Work, Span, int]
 
 _NEW = Order()
 _NO_TAGS: dict[str, str] = {}
+_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Run:
     __slots__ = (
+        "digests",
         "due",
         "findings",
         "key",
@@ -86,6 +95,7 @@ class Run:
         self.order = _NEW
         self.orders: Orders | None = None
         """As of the latest record, like `order`. The rest is as of the work that is done."""
+        self.digests: dict[int, int] | None = None
         self.findings: Findings | None = None
         self.prefix: Prefix | None = None
         self.tags = _NO_TAGS
@@ -100,6 +110,12 @@ class Run:
         self.findings = self.findings or Findings()
         return self.findings
 
+    def reuses_number(self, step: Step) -> bool:
+        """The first copy of a step stands, so another call under its number would go unchecked."""
+        digest = hash(_canonical((step.tool, step.arguments, step.message)))
+        self.digests = self.digests or {}
+        return self.digests.setdefault(step.step, digest) != digest
+
     def begin(self, prefix: Prefix) -> None:
         self.prefix, self.tags = prefix, prefix.tags
 
@@ -111,6 +127,8 @@ class Run:
         self, step: Step, verdict: Verdict, alarm: Alarm | None, policy: Policy
     ) -> tuple[Verdict, list[Alarm]]:
         """The records of an audited step, once the fleet's rules have seen it too."""
+        if self.findings is not None and alarm is None:
+            self._withhold(step, verdict)
         if verdict.status == "continue" and not policy.rules:
             return verdict, []
         others, faults = by_policy(step, verdict, policy, self.tags)
@@ -134,6 +152,35 @@ class Run:
                 prefix.open_alarm = next(own, open_alarm)
         for raised in (verdict and verdict.raised) or ():
             self.ensure_findings().add(step, raised)
+        if verdict and self.findings and alarm_id(step, self._source) not in self.findings.by_id:
+            self._withhold(step, verdict)
+
+    def next_withheld(self) -> Alarm | None:
+        """After a decision: the alarm of a gated call that had to wait for the last to close."""
+        findings, prefix = self.findings, self.prefix
+        while findings and findings.withheld and prefix and prefix.open_alarm is None:
+            step, alarm = findings.withheld.pop(min(findings.withheld))
+            raised = Raised(alarm.source, alarm.blamed_step, alarm.reason, True)
+            if not findings.is_forgiven(alarm) and findings.add(step, raised):
+                prefix.open_alarm = alarm.id
+                return alarm
+        return None
+
+    @property
+    def _source(self) -> str:
+        return self.prefix.bundle.manifest.kind if self.prefix else ""
+
+    def _withhold(self, step: Step, verdict: Verdict) -> None:
+        withheld = self.ensure_findings().withheld
+        if step.phase == "done":
+            withheld.pop(step.step, None)
+        elif verdict.status == "alarm":
+            reason = f"the auditor also scored {quote_step(step)} as an alarm"
+            alarm = as_alarm(
+                step, verdict, Raised(self._source, step.step, reason, True), self.tags
+            )
+            bare = msgspec.structs.replace(step, thought=None, message=None, arguments=None)
+            withheld[step.step] = bare, alarm
 
     def apply(self, work: Work, bundle: Bundle) -> Intervention | None:
         """Does the work that concerns no step, and returns the record that comes of it."""
@@ -151,7 +198,9 @@ class Run:
             case Decision():
                 if work.action in ("warn", "resume") and work.mode != "shadow":
                     alarm = work.alarm_id or ""
-                    self.ensure_findings().forgive(alarm, resumed=work.action == "resume")
+                    step = self.ensure_findings().forgive(alarm, resumed=work.action == "resume")
+                    if step is not None and self.prefix is not None:
+                        self.prefix.excused += (step,)
                     self._close_alarm(alarm)
                 return self._intervention(work, "requested")
             case Enforcement():

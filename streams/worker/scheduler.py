@@ -111,6 +111,9 @@ class Scheduler:
             metrics.VERDICTS.labels(verdict.status).inc()
         elif (intervention := run.apply(work, self._bundle)) is not None:
             self._publish(intervention, span)
+            if (alarm := run.next_withheld()) is not None:
+                self._publish(alarm, span)
+                metrics.ALARMS.inc()
             self.gate.review(run)
 
     async def _inherit(self, run: Run) -> None:

@@ -14,6 +14,9 @@ from tests.support.processes import Up, eventually, forewarn, fresh_prefix
 from tests.support.topics import read_topic
 from tests.support.webhooks import SECRET, receiver
 
+AUDITING = 'action = "pause"\nact_uncalibrated = true'
+WIPES = ((2, "etc"), (3, "var/lib"))
+
 
 def policy(tool="refund", settings=""):
     return f"""
@@ -37,7 +40,7 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
     runs = [f"r{n}" for n in range(12)]
     with contextlib.ExitStack() as stack:
         one, two, victim = (
-            stack.enter_context(Up(tmp_path, *flags, tables=policy(), **shared))
+            stack.enter_context(Up(tmp_path, *flags, tables=policy(settings=AUDITING), **shared))
             for flags in (others, ("--role", "gateway"), ("--role", "worker"))
         )
         for process in (victim, one, two):
@@ -49,9 +52,12 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
             {"type": "start", "run_id": "heir", "attempt": 1, "from_step": 1},
         ]
         one.send([{"type": "start", "run_id": "heir"}, *heir])
+        wipes = [call("wipe", n, "bash", arguments=f"sudo rm -rf /{d}/*") for n, d in WIPES]
+        one.send([{"type": "start", "run_id": "wipe"}])
+        wiping = [one.gate(wipe)["alarm_id"] for wipe in wipes]
         assert two.decide(first[runs.pop()]["alarm_id"], "stop").status_code == 200
         # So that the next worker has to rebuild the pauses, and cannot just read them again.
-        eventually(lambda: one.rows("SELECT count() AS n FROM interventions")[0]["n"] == 13)
+        eventually(lambda: one.rows("SELECT count() AS n FROM interventions")[0]["n"] == 14)
         eventually(lambda: one.metric("forewarn_worker_lag_records") == 0)
         victim.process.kill()
         assert "no answer" in two.gate(call("r0"), status=503, wait=0.3)["error"]
@@ -64,6 +70,10 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
             assert again["expires_in"] < first[run]["expires_in"] - 5
         assert two.gate(call("r11", 1, "ls"))["action"] == "stop"
         assert two.gate(call("heir", 1, "ls", attempt=1))["action"] == "continue"
+
+        assert two.decide(wiping[0], "resume").status_code == 200
+        withheld = two.gate(wipes[1])
+        assert (withheld["action"], withheld["blamed_step"]) == ("pause", 3)
 
         together = threading.Barrier(2)
 
@@ -79,12 +89,12 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
                 standing[run] = "resume" if statuses[0] == 200 else "stop"
                 told = one.gate(call(run))["action"]
                 assert told == {"resume": "continue", "stop": "stop"}[standing[run]]
-        one.wait_for("interventions", "default", 24)
+        one.wait_for("interventions", "default", 27)
         inherited = one.rows("SELECT incomplete FROM verdicts WHERE attempt = 1")
     assert inherited == [{"incomplete": False}]
     records = [json.loads(value) for _, value in read_topic(kafka, f"{one.prefix}.interventions")]
     answers = [(r["run_id"], r["action"]) for r in records if r["action"] != "pause"]
-    assert sorted(answers) == sorted([*standing.items(), ("r11", "stop")])
+    assert sorted(answers) == sorted([*standing.items(), ("r11", "stop"), ("wipe", "resume")])
 
 
 def test_settings_reload_and_unaudited_steps_get_what_the_owner_chose(tiny, tmp_path):
@@ -123,8 +133,11 @@ def test_settings_reload_and_unaudited_steps_get_what_the_owner_chose(tiny, tmp_
 def test_a_webhook_from_the_settings_hears_of_a_pause_even_at_a_stop(tmp_path):
     with receiver(503) as server:
         hook = f'[webhooks.ops]\nurl = "{server.url}"\nsecret = "{SECRET}"'
-        with Up(tmp_path, tables=policy() + hook) as up:
+        with Up(tmp_path, tables=policy() + hook, open_runs=1) as up:
             alarm = up.ready().gate(call("hooked"))["alarm_id"]
+            # Another attempt is in the same partition, and so past the limit.
+            assert up.gate(call("hooked", tool="ls", attempt=1))["action"] == "continue"
+            assert up.gate(call("hooked", attempt=2))["action"] == "stop"
             up.stop()
     assert server.names() == [alarm, alarm]
     assert Webhook(SECRET).verify(server.posts[1].body, server.posts[1].headers)

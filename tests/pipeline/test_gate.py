@@ -102,6 +102,40 @@ def test_an_approved_call_does_not_alarm_the_auditor_again_and_the_next_one_does
     assert stopped["action"] == "stop" and "ada says: never" in stopped["reason"]
 
 
+def test_approving_one_of_two_calls_that_alarm_the_auditor_releases_neither(up):
+    agent, other = Agent(up, "paused"), WIPE | {"arguments": "sudo rm -rf /etc/*"}
+    agent.did(0)
+    agent.did(1, tool="cat")
+    first = agent.asks(2, **WIPE)["alarm_id"]
+    assert agent.asks(3, **other)["alarm_ids"] == [first]
+    up.decide(first, "resume")
+    second = agent.asks(3, **other)
+    assert (second["action"], second["blamed_step"]) == ("pause", 3) and "/etc" in second["reason"]
+    up.decide(second["alarm_id"], "resume")
+    assert agent.asks(2, **WIPE)["action"] == agent.asks(3, **other)["action"] == "continue"
+    assert agent.history("alarms", 2, "step, source") == [(2, "fast"), (3, "fast")]
+
+
+def test_another_call_under_a_checked_number_does_not_pass(up):
+    for fleet, action in (("paused", "stop"), ("watched", "continue")):
+        agent = Agent(up, fleet)
+        assert agent.asks(0, tool="refund", arguments={"amount": 4, "to": "a"})["reason"] is None
+        assert agent.asks(0, tool="refund", arguments={"to": "a", "amount": 4})["reason"] is None
+        again = agent.asks(0, **REFUND)
+        assert again["action"] == action and "run_id" in again["reason"]
+
+
+def test_a_stop_overrules_a_rollback_that_has_happened(up):
+    agent = Agent(up, "undone")
+    alarm = agent.asks(0, tool="trip")["alarm_id"]
+    agent.run["attempt"] = 1
+    assert agent.asks(0)["action"] == "continue"
+    assert up.decide(alarm, "stop").status_code == 200
+    assert agent.asks(1)["action"] == "stop"
+    agent.run["attempt"] = 2
+    assert agent.asks(0)["action"] == "stop"
+
+
 def test_an_alarm_on_a_finished_step_holds_the_next_call(up):
     agent = Agent(up, "paused")
     agent.did(0, **REFUND)

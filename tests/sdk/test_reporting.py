@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 from datetime import date
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -39,6 +40,7 @@ def cycle():
 
 VALUES = {
     "bytes": (b"ok\xff", "ok\ufffd"),
+    "decimal": ({"amount": Decimal("900.5")}, {"amount": 900.5}),
     "nan": ([float("nan"), float("inf")], [None, None]),
     "surrogate": ({"\ud800": "a\udc00"}, {"\ufffd": "a\ufffd"}),
     "cycle": (cycle(), {"name": "loop", "self": "[cycle]"}),

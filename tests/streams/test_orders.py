@@ -19,11 +19,15 @@ decisions = st.builds(
 @given(st.lists(decisions, max_size=14))
 def test_what_is_recorded_tells_an_actuator_the_same_as_the_gate(log):
     orders, paused, answered, halt = Orders(), set(), [], None
+    seen = set()
     for decision in log:
-        recorded, _ = orders.decide(decision, 0)
+        recorded = orders.decide(decision, 0).recorded
         if recorded is None or recorded.mode == "shadow":
             continue
         alarm, action = recorded.alarm_id, recorded.action
+        if action not in ("none", "notify"):
+            assert (alarm, action) not in seen, "it would have the id of an earlier one"
+            seen.add((alarm, action))
         if action == "pause":
             paused.add(alarm)
         elif action in ("resume", "warn", "rollback", "stop") and alarm in paused:

@@ -23,7 +23,7 @@ RUNS = [Run(run.start, run.steps[:3], None) for run in make_runs("f")[:2]]
 
 @pytest.fixture(scope="module")
 def llama(smollm, tmp_path_factory):
-    with llama_server(smollm, tmp_path_factory.mktemp("llama"), "--api-key", "k") as url:
+    with llama_server(smollm, tmp_path_factory.mktemp("llama"), "--api-key", "k", "-t", "1") as url:
         yield ModelSettings(openai_url=url, openai_key="k")
 
 
@@ -39,7 +39,7 @@ def test_it_scores_as_our_own_engine_does_and_names_a_step_that_exists(
         "--threshold",
         0,
         "--context",
-        2_560,
+        2_048,
         "--out",
         tmp_path / "b",
         *where,

@@ -38,6 +38,7 @@ def test_matching(when, fields, expected):
     ("when", "arguments", "cause"),
     [
         (BIG, {"amount": "900"}, "No matching overloads"),
+        (BIG + ' && thought != "a result or error"', {"amount": "900"}, "No matching overloads"),
         (BIG, {}, '"amount"'),
         ("arguments.amount", {"amount": 1}, "not true or false"),
         ("arguments.all(a, arguments.all(b, a + b >= 0))", list(range(500)), "budget"),
@@ -45,7 +46,7 @@ def test_matching(when, fields, expected):
 )
 def test_a_rule_that_cannot_tell(when, arguments, cause):
     with pytest.raises(RuleError, match=cause):
-        matches(when, tool="refund", arguments=arguments)
+        matches(when, phase="pending", tool="refund", arguments=arguments)
 
 
 @pytest.mark.parametrize(
