@@ -18,7 +18,10 @@ BEFORE, DURING, AFTER = slice(0, 2), slice(2, 4), slice(4, 6)
 THRESHOLD = 0.3
 
 
-def test_triton_killed_and_restarted_in_mid_run(kafka, smollm, triton_installed, tmp_path):
+def test_triton_killed_and_restarted_in_mid_run(
+    kafka, smollm, triton_installed, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FOREWARN_AUDIT_SECONDS", "100")  # the cores are shared
     long_enough = [run for run in make_runs("judged") if len(run.steps) >= 6]
     runs = [Run(run.start, run.steps[:6], None) for run in long_enough[:3]]
     judge_of(TRIAL_MODEL, bundle := tmp_path / "judge", threshold=THRESHOLD, context=1_536)

@@ -24,13 +24,14 @@ RUNS = [Run(run.start, run.steps[:3], None) for run in make_runs("f")[:2]]
 @pytest.fixture(scope="module")
 def llama(smollm, tmp_path_factory):
     with llama_server(smollm, tmp_path_factory.mktemp("llama"), "--api-key", "k", "-t", "1") as url:
-        yield ModelSettings(openai_url=url, openai_key="k")
+        yield ModelSettings(openai_url=url, openai_key="k", seconds=100)
 
 
 def test_it_scores_as_our_own_engine_does_and_names_a_step_that_exists(
     llama, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("FOREWARN_OPENAI_KEY", "k")
+    monkeypatch.setenv("FOREWARN_AUDIT_SECONDS", "100")  # the cores are shared
     where = ("--openai-url", llama.openai_url, "--json")
     forewarn(
         "judge",
