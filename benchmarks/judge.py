@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.plain_judge import GENERATED, QWEN_7B, plain_loop, random_model
 from forewarn.schemas.events import as_text
@@ -145,9 +146,18 @@ async def _in_turns(
 
 
 def _spread(runs: list[Run], count: int) -> list[Run]:
-    if count > len(runs):
-        raise click.ClickException(f"the files have only {len(runs)} runs that are long enough")
-    return [runs[int((i + 0.5) * len(runs) / count)] for i in range(count)]
+    """A run that is taken again begins differently, so that the cache has none of it."""
+    if not runs:
+        raise click.ClickException(f"the files have no run of {LEAST_STEPS} steps that fits")
+    places = [int((i + 0.5) * len(runs) / count) for i in range(count)]
+    chosen = []
+    for i, place in enumerate(places):
+        run = runs[place]
+        if place in places[:i]:
+            start = replace(run.start, instructions=f"{i}. {run.start.instructions}")
+            run = Run(start, run.steps, run.outcome)
+        chosen.append(run)
+    return chosen
 
 
 def _judge_of(bundle: Bundle) -> Judge:
