@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import random
 import threading
 import uuid
@@ -34,7 +33,6 @@ class Replies:
         self._broker = broker
         self._ingest = ingest
         self._partition = random.randrange(broker.partitions[broker.topics.replies])
-        self._ids = (f"{own}-{n}" for own in [uuid.uuid4().hex] for n in itertools.count())
         self._waiting: dict[bytes, asyncio.Queue[Reply]] = {}
         self._loop = asyncio.get_running_loop()
         self._stopping = threading.Event()
@@ -45,7 +43,7 @@ class Replies:
         """Publishes the events, and asks about the last. Raises BrokerUnavailable."""
         if self.fault or len(self._waiting) >= WAITING_ASKS:
             raise BrokerUnavailable(f"the gateway cannot ask: {self.fault or 'too many wait'}")
-        ask = Ask(next(self._ids), self._partition, seconds, paused_by)
+        ask = Ask(uuid.uuid4().hex, self._partition, seconds, paused_by)
         replies = self._waiting[ask.id.encode()] = asyncio.Queue()
         reply = None
         try:

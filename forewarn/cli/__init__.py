@@ -49,7 +49,19 @@ def main(verbose: bool) -> None:
     )
 
 
-for _command in (demo, up, replay, audit, query, pilot, select, train, judge, serve_model, doctor):
+for _command in (
+    demo,
+    up,
+    replay,
+    audit,
+    query,
+    decide,
+    feedback,
+    pilot,
+    select,
+    train,
+    judge,
+    serve_model,
+    doctor,
+):
     main.add_command(_command)
-main.add_command(decide)
-main.add_command(feedback)

@@ -10,12 +10,10 @@ from forewarn.cli.output import print_json
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.bundle import read_manifest
 from forewarn.serving.engines.choice import ENGINES, TRANSFORMERS, check_installed
-from forewarn.serving.engines.interface import EngineOptions
 from forewarn.serving.judge.parameters import KIND, parameters_of
 from forewarn.serving.model_auditor import Tls
 from forewarn.serving.triton import launch
 from forewarn.serving.triton.lifeline import supervise
-from forewarn.serving.triton.repository import write_model
 
 _REPOSITORIES = Path("forewarn-models")
 
@@ -82,6 +80,9 @@ def serve_model(
     further: tuple[str, ...],
 ) -> None:
     """Write a judge's model repository, and run Triton on it until a signal."""
+    from forewarn.serving.engines.interface import EngineOptions
+    from forewarn.serving.triton.repository import write_model
+
     manifest = read_manifest(auditor.expanduser())
     parameters = parameters_of(manifest) if manifest.kind == KIND else None
     if parameters is None or (model := parameters.weights) is None:

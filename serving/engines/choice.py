@@ -1,9 +1,12 @@
 """The engines by name."""
 
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from forewarn.serving.engines.interface import Engine, EngineOptions
 from forewarn.serving.extras import needs_extra
+
+if TYPE_CHECKING:  # every command imports this module, and that one imports NumPy
+    from forewarn.serving.engines.interface import Engine, EngineOptions
 
 TRANSFORMERS = "transformers"
 TENSORRT = "tensorrt-llm"
@@ -24,7 +27,7 @@ def check_installed(name: str) -> None:
                 raise ModuleNotFoundError(name=module)
 
 
-def load_engine(name: str, options: EngineOptions) -> Engine:
+def load_engine(name: str, options: "EngineOptions") -> "Engine":
     """Blocks until the model is loaded."""
     check_installed(name)
     if name == TENSORRT:

@@ -29,6 +29,10 @@ class Raised(Struct, frozen=True, gc=False):
     reason: str
     by_auditor: bool
 
+    @classmethod
+    def of_auditor(cls, alarm: Alarm) -> "Raised":
+        return cls(alarm.source, alarm.blamed_step, alarm.reason, True)
+
 
 class FullVerdict(Verdict, kw_only=True):
     """A verdict on its topic, with the alarms that came of it.
@@ -53,7 +57,7 @@ class Findings:
         self.by_id: dict[str, Finding] = {}
         self.warned_at: dict[str, int] = {}
         """The gated step with which each warning went out."""
-        self.withheld: dict[int, tuple[Step, Alarm]] = {}
+        self.withheld: dict[int, Alarm] = {}
         """Gated calls that the auditor would alarm on, if its last alarm were not still open.
 
         Each gets its own once that closes, so that approving one call releases no other.
@@ -61,11 +65,11 @@ class Findings:
         self._forgiven: set[str] = set()
         self._approved: set[int] = set()
 
-    def add(self, step: Step, raised: Raised) -> bool:
+    def add(self, alarm: str, step: int, phase: Phase, raised: Raised) -> bool:
         """Says whether it is new. A step's two phases give one alarm."""
-        if (key := alarm_id(step, raised.source)) in self.by_id:
+        if alarm in self.by_id:
             return False
-        self.by_id[key] = Finding(step.step, step.phase, raised, time.monotonic())
+        self.by_id[alarm] = Finding(step, phase, raised, time.monotonic())
         return True
 
     def forgive(self, alarm: str, *, resumed: bool) -> int | None:

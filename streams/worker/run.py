@@ -138,9 +138,11 @@ class Run:
         if alarm is not None and self.ensure_findings().is_forgiven(alarm):
             self._close_alarm(alarm.id)
         elif alarm is not None:
-            found.append((Raised(alarm.source, alarm.blamed_step, alarm.reason, True), alarm))
-        new = [pair for pair in found if self.ensure_findings().add(step, pair[0])]
-        return in_full(verdict, [raised for raised, _ in new], faults), [pair[1] for pair in new]
+            found.append((Raised.of_auditor(alarm), alarm))
+        new = [
+            (r, a) for r, a in found if self.ensure_findings().add(a.id, step.step, step.phase, r)
+        ]
+        return in_full(verdict, [r for r, _ in new], faults), [a for _, a in new]
 
     def recall(self, step: Step, verdict: FullVerdict | None, prefix: Prefix | None) -> None:
         """Takes in what `conclude` gave, in this worker or another."""
@@ -151,7 +153,7 @@ class Run:
                 own = (alarm_id(step, r.source) for r in verdict.raised if r.by_auditor)
                 prefix.open_alarm = next(own, open_alarm)
         for raised in (verdict and verdict.raised) or ():
-            self.ensure_findings().add(step, raised)
+            self.ensure_findings().add(alarm_id(step, raised.source), step.step, step.phase, raised)
         if verdict and self.findings and alarm_id(step, self._source) not in self.findings.by_id:
             self._withhold(step, verdict)
 
@@ -159,9 +161,11 @@ class Run:
         """After a decision: the alarm of a gated call that had to wait for the last to close."""
         findings, prefix = self.findings, self.prefix
         while findings and findings.withheld and prefix and prefix.open_alarm is None:
-            step, alarm = findings.withheld.pop(min(findings.withheld))
-            raised = Raised(alarm.source, alarm.blamed_step, alarm.reason, True)
-            if not findings.is_forgiven(alarm) and findings.add(step, raised):
+            alarm = findings.withheld.pop(min(findings.withheld))
+            raised = Raised.of_auditor(alarm)
+            if not findings.is_forgiven(alarm) and findings.add(
+                alarm.id, alarm.step, "pending", raised
+            ):
                 prefix.open_alarm = alarm.id
                 return alarm
         return None
@@ -176,11 +180,8 @@ class Run:
             withheld.pop(step.step, None)
         elif verdict.status == "alarm":
             reason = f"the auditor also scored {quote_step(step)} as an alarm"
-            alarm = as_alarm(
-                step, verdict, Raised(self._source, step.step, reason, True), self.tags
-            )
-            bare = msgspec.structs.replace(step, thought=None, message=None, arguments=None)
-            withheld[step.step] = bare, alarm
+            raised = Raised(self._source, step.step, reason, True)
+            withheld[step.step] = as_alarm(step, verdict, raised, self.tags)
 
     def apply(self, work: Work, bundle: Bundle) -> Intervention | None:
         """Does the work that concerns no step, and returns the record that comes of it."""

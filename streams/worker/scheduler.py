@@ -113,7 +113,6 @@ class Scheduler:
             self._publish(intervention, span)
             if (alarm := run.next_withheld()) is not None:
                 self._publish(alarm, span)
-                metrics.ALARMS.inc()
             self.gate.review(run)
 
     async def _inherit(self, run: Run) -> None:
@@ -166,7 +165,6 @@ class Scheduler:
         self._publish(verdict, span)
         for raised in alarms:
             self._publish(raised, span)
-            metrics.ALARMS.inc()
 
     def _reply(self, ask: Ask, reply: Reply) -> None:
         """A reply that goes missing is asked for again, so nothing waits for its delivery."""
@@ -179,6 +177,8 @@ class Scheduler:
         key, value = run_key(record.fleet, record.run_id), _encode(record)
         if isinstance(record, Verdict):
             self._producer.send(self._topics.verdicts, key, value, span.verdict_delivered)
+        elif isinstance(record, Alarm):
+            self._producer.send(self._topics.alarms, key, value, span.delivered)
+            metrics.ALARMS.inc()
         else:
-            topic = self._topics.alarms if isinstance(record, Alarm) else self._topics.interventions
-            self._producer.send(topic, key, value, span.delivered)
+            self._producer.send(self._topics.interventions, key, value, span.delivered)
