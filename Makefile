@@ -7,7 +7,7 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock
+.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -48,6 +48,22 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+chaos: $(READY)
+	$(BIN)/python -m benchmarks.chaos
+
+chaos-short: $(READY)
+	$(BIN)/python -m benchmarks.chaos --short
+
+fuzz: $(READY)
+	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python -m benchmarks.fuzz
+
+wheels: $(READY)
+	$(BIN)/python -m infra.release.wheels dist
+
+release-check: $(READY)
+	$(BIN)/python -m infra.release.check
 
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local

@@ -13,6 +13,7 @@ from forewarn.history.store import QUERY_SECONDS, History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import Fleet
 from forewarn.schemas.files import read_toml
+from forewarn.schemas.masking import Kind, Mask
 from forewarn.schemas.topics import DEFAULT_PREFIX
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle
@@ -25,6 +26,7 @@ from forewarn.streams.worker.timers import Patience
 DEFAULT_DATA = "forewarn-data"
 
 _Seconds = Annotated[float, Meta(gt=0, le=365 * 86_400)]
+_Days = Annotated[float, Meta(gt=0, le=36_500)]
 _Text = Annotated[str, Meta(min_length=1)]
 _ORIGINS = r"^(https?://[^\s,/*]+/?(,\s*|$))+$"
 _PATIENCE = Patience()
@@ -33,10 +35,23 @@ _PATIENCE = Patience()
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """docs/running.md describes each."""
 
+    host: _Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65_535)] = 8470
     grpc_port: Annotated[int, Meta(ge=0, le=65_535)] | None = None
     url: _Text | None = None
     origins: Annotated[str, Meta(pattern=_ORIGINS)] | None = None
+    tokens: _Text | None = None
+    token: _Text | None = None
+    tls_cert: _Text | None = None
+    tls_key: _Text | None = None
+    url_ca: _Text | None = None
+    events_per_second: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    backlog_records: Annotated[int, Meta(ge=1)] = 100_000
+    mask: _Text | tuple[Kind, ...] = ()
+    mask_patterns: _Text | Annotated[tuple[_Text, ...], Meta(max_length=200)] = ()
+    topic_days: _Days | None = None
+    history_days: _Days | None = None
+    log_format: Literal["text", "json"] | None = None
     data: _Text | None = None
     clickhouse: _Text | None = None
     kafka: _Text | None = None
@@ -68,6 +83,17 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     evaluations: Literal["none", "alarms", "all"] = "none"
     fleets: dict[Fleet, Policy] = {}
     webhooks: dict[str, Endpoint] = {}
+
+    def __post_init__(self) -> None:
+        _ = self.masking
+
+    @property
+    def masking(self) -> Mask:
+        """A variable gives the kinds with commas, and the patterns a line each."""
+        kinds, own = self.mask, self.mask_patterns
+        if isinstance(kinds, str):
+            kinds = msgspec.convert(kinds.replace(",", " ").split(), tuple[Kind, ...])
+        return Mask(kinds, [*filter(None, own.splitlines())] if isinstance(own, str) else own)
 
     @property
     def patience(self) -> Patience:

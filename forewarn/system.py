@@ -2,21 +2,14 @@
 
 import asyncio
 import contextlib
-import errno
 import gc
-import os
-import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
-from aiohttp import web
-
-from forewarn.console import routes as console
-from forewarn.console.pages import Pages
+from forewarn.front import Backing, Front
 from forewarn.gateway.messages import Bundles
-from forewarn.gateway.routes import Gateway, application
 from forewarn.history.store import History
 from forewarn.monitor import Monitor
 from forewarn.reloading import Reloader
@@ -26,7 +19,7 @@ from forewarn.settings import Settings
 from forewarn.streams.acting.controller import Controller
 from forewarn.streams.acting.policy import Policies
 from forewarn.streams.drain import drain
-from forewarn.streams.ingest import PUBLISH_SECONDS, Ingest
+from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka import broker as brokers
 from forewarn.streams.recorder import Recorder
 from forewarn.streams.replies import Replies
@@ -39,7 +32,6 @@ from forewarn.streams.worker.shelf import Shelf
 
 _T = TypeVar("_T")
 
-HOST = "127.0.0.1"
 _DRIFT = "drift"
 _GATE = "gate"
 _WEBHOOKS = "webhooks"
@@ -115,7 +107,7 @@ async def running(
         raise ForewarnError("--role needs --kafka: the embedded broker serves one process")
     async with contextlib.AsyncExitStack() as stack:
         # Whatever can be refused comes first, and the quickest first.
-        listener = stack.enter_context(_listen(settings.port))
+        front = stack.enter_context(contextlib.closing(Front(settings)))
         if url := settings.otlp_endpoint:
             from forewarn.streams.telemetry.export import exporting
 
@@ -136,7 +128,7 @@ async def running(
             if settings.kafka
             else stack.enter_context(brokers.embedded(settings.topic_prefix))
         )
-        system = System(f"http://{HOST}:{listener.getsockname()[1]}", broker, history, bundle)
+        system = System(front.url, broker, history, bundle)
         threads = stack.enter_context(ThreadPoolExecutor(2 * len(ROLES), "role"))
 
         policies, endpoints = Policies(settings.fleets), settings.webhooks
@@ -173,18 +165,16 @@ async def running(
         if history is not None and RECORDER in roles:
             monitor = Monitor(broker, history, settings)  # it stops before the drain
             await start_thread(_DRIFT, monitor, monitor.run)
-        gateway = None
+        backing = None
         if GATEWAY in roles:
             watch = Watch(broker, stall_seconds=2 * settings.audit_seconds)
             await start_thread(GATEWAY, watch, watch.run)
-            ingest = Ingest(broker)
+            ingest = Ingest(broker, settings.masking)
+            stack.callback(ingest.producer.close)
+            stack.callback(asyncio.create_task(ingest.producer.keep_polling()).cancel)
             replies = Replies(broker, ingest)
-            opening = _gateway(ingest, replies, history, settings.query_seconds)
-            gateway = await stack.enter_async_context(opening)
             await start_thread(_GATE, replies, replies.run)
-            if settings.grpc_port is not None:
-                serving = gateway.otlp.serving_grpc(HOST, settings.grpc_port)
-                system.grpc = f"{HOST}:{await stack.enter_async_context(serving)}"
+            backing = Backing(ingest, replies, watch, history, policies)
 
         def bundles() -> Bundles:
             auditor = settings.auditor_folder
@@ -193,40 +183,9 @@ async def running(
                 told.fleets, told.fault = system.lineup.uptakes, system.lineup.fault
             return told
 
-        app = application(system.faults, bundles, gateway, settings.origin_list)
-        if gateway is not None:
-            pages = Pages(gateway.lanes, store, settings.auditor_folder)
-            stack.callback(pages.close)
-            app.add_routes(console.routes(pages, system.faults))
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=PUBLISH_SECONDS)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener).start()
+        await stack.enter_async_context(front.serving(system.faults, bundles, backing))
+        system.grpc = front.grpc
         # Modules and weights last as long as the process, and a run's objects hold no cycles.
         gc.freeze()
         gc.set_threshold(50_000)
         yield system
-
-
-@contextlib.asynccontextmanager
-async def _gateway(
-    ingest: Ingest, replies: Replies, history: History | None, query_seconds: float
-) -> AsyncIterator[Gateway]:
-    polling = asyncio.create_task(ingest.producer.keep_polling())
-    gateway = Gateway(ingest, replies, history, query_seconds)
-    try:
-        yield gateway
-    finally:
-        polling.cancel()
-        ingest.producer.close()
-        await asyncio.to_thread(gateway.close)
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise ForewarnError(f"port {port} is in use: choose another with --port") from None
-        cause = os.strerror(error.errno or 0)
-        raise ForewarnError(f"cannot listen on {HOST}:{port}: {cause}") from None

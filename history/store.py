@@ -1,11 +1,12 @@
 """Connections to history: a ClickHouse server, or chDB in a folder."""
 
 import contextlib
+import copy
 import functools
 import queue
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
@@ -84,7 +85,8 @@ class History:
         """Tells one folder from another, also after a move. None for a server."""
         self._database = database
         self._connect = connect
-        self._idle: dict[tuple[bool, Share | None], queue.SimpleQueue[Client]] = {}
+        self._extra: dict[str, str] = {}
+        self._idle: dict[tuple[object, ...], queue.SimpleQueue[Client]] = {}
         self._resources = contextlib.ExitStack()
 
     @classmethod
@@ -157,6 +159,12 @@ class History:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    def reading_with(self, settings: Mapping[str, str]) -> Self:
+        """The same history, whose reads also carry these ClickHouse settings. Never close it."""
+        other = copy.copy(self)
+        other._extra = dict(settings)
+        return other
+
     def share(self, seconds: float, among: int) -> Share:
         """For each of so many queries at once. In a folder they run in this process, and so get
         half of its cores and a quarter of its memory together."""
@@ -177,12 +185,12 @@ class History:
     @contextlib.contextmanager
     def client(self, *, readonly: bool, share: Share | None = None) -> Iterator[Client]:
         """Lends a client, and translates its errors."""
-        idle = self._idle.setdefault((readonly, share), queue.SimpleQueue())
+        idle = self._idle.setdefault((readonly, share, *self._extra.items()), queue.SimpleQueue())
         with self._translated_errors():
             try:
                 client = idle.get_nowait()
             except queue.Empty:
-                reading = share.settings if share else _READING
+                reading = self._extra | (share.settings if share else _READING)
                 client = self._new_client(self._database, reading if readonly else _WRITING)
             try:
                 yield client

@@ -9,6 +9,7 @@ import msgspec
 from confluent_kafka import KafkaError, Message
 
 from forewarn.schemas.events import Event, LabelEvent
+from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.spans import Span
 from forewarn.schemas.topics import Topics, run_key
@@ -37,7 +38,8 @@ def to_records(events: Iterable[Event], topics: Topics) -> Iterator[tuple[str, b
 class Ingest:
     """For use on one event loop, on which `producer.keep_polling` must run."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, mask: Mask = NO_MASK) -> None:
+        self.mask = mask
         self.producer = Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS, linger_ms=0)
         self._topics = broker.topics
         self._undelivered = 0

@@ -124,7 +124,8 @@ class Otlp:
 
     async def _export(self, signal: _Signal, body: bytes, *, as_json: bool) -> Message:
         def read() -> Reading:
-            return read_spans(signal.items(wire.decode(body, signal.request(), as_json=as_json)))
+            request = wire.decode(body, signal.request(), as_json=as_json)
+            return read_spans(signal.items(request), self._ingest.mask)
 
         reading = read() if len(body) < _INLINE_BYTES else await asyncio.to_thread(read)
         await self._ingest.publish_spans(reading.spans)

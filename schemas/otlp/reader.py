@@ -8,6 +8,7 @@ import msgspec
 
 from forewarn.schemas import limits
 from forewarn.schemas.events import as_text
+from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.otlp import genai, openinference, vercel
 from forewarn.schemas.otlp.turns import first, label, parsed
 from forewarn.schemas.otlp.wire import Raw
@@ -43,13 +44,13 @@ class Reading:
     refused: list[str] = field(default_factory=list)
 
 
-def read_spans(raws: Iterable[Raw]) -> Reading:
+def read_spans(raws: Iterable[Raw], mask: Mask = NO_MASK) -> Reading:
     """Raises TooLarge for a request that is beyond the limits as a whole."""
     reading, size = Reading(), 0
     roots: list[Raw] = []
     for count, raw in enumerate(raws, 1):
         try:
-            span = _read(raw)
+            span = _read(raw, mask)
         except Malformed as cause:
             reading.refused.append(f"{raw.name[:80]!r}: {cause}")
         else:
@@ -65,16 +66,17 @@ def read_spans(raws: Iterable[Raw]) -> Reading:
             )
     # A web server's span ends its agent's run, and mostly comes with that agent's last spans.
     traces = {span.trace_id for span in reading.spans}
-    reading.spans += [_bare(raw) for raw in roots if raw.trace_id.hex() in traces]
+    reading.spans += [_bare(raw, mask) for raw in roots if raw.trace_id.hex() in traces]
     return reading
 
 
-def _bare(raw: Raw) -> Span:
+def _bare(raw: Raw, mask: Mask) -> Span:
     trace_id, span_id, end = raw.trace_id.hex(), raw.span_id[:8].hex(), max(raw.start, raw.end)
-    return Span(trace_id=trace_id, id=span_id, start=raw.start, end=end, error=label(raw.error))
+    error = label(raw.error and mask.text(raw.error))
+    return Span(trace_id=trace_id, id=span_id, start=raw.start, end=end, error=error)
 
 
-def _read(raw: Raw) -> Span | None:
+def _read(raw: Raw, mask: Mask) -> Span | None:
     if raw.resource.get("service.namespace") == OWN_NAMESPACE:
         return None
     span = Span(
@@ -98,6 +100,7 @@ def _read(raw: Raw) -> Span | None:
         raise Malformed("it needs a trace id of 16 bytes and a span id of 8, which JSON has in hex")
     span.parent = span.parent and span.parent[:16]
     span.names = _names(_own_attributes(raw.resource) | own, raw.resource | raw.attributes)
+    mask.apply(span)  # before any cut, which could leave half of a secret
     if not genai.is_one_message(raw):
         span.keep_news()
     return _within_limit(span)
