@@ -1,8 +1,8 @@
 import pytest
 
 from forewarn.history.store import History
+from infra.clickhouse.front import clickhouse_front
 from infra.kafka.local import free_port
-from tests.support.clickhouse_front import clickhouse_front
 
 
 @pytest.fixture(scope="module", params=["folder", "http"])

@@ -15,9 +15,9 @@ from forewarn.serving.bundle import DEFAULT_BUNDLE
 from forewarn.serving.store import BundleStore
 from forewarn.streams.kafka.broker import SESSION_SECONDS
 from forewarn.training.promotion import promote
+from infra.clickhouse.front import clickhouse_front
 from infra.kafka.local import apache_kafka, free_port
 from tests.support.bundles import variant
-from tests.support.clickhouse_front import clickhouse_front
 from tests.support.processes import (
     Up,
     eventually,
