@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import json
+import os
+import re
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -17,10 +21,14 @@ from forewarn.schemas.events import Event
 from forewarn.schemas.gate import GateAnswer
 from forewarn.schemas.ids import alarm_origin
 
+if TYPE_CHECKING:
+    from forewarn.settings import Settings
+
 _T = TypeVar("_T")
 
 REQUEST_SECONDS = 70
 RETRY_SECONDS = 60
+THROTTLED_SECONDS = 600
 
 
 class Unavailable(ForewarnError):
@@ -74,8 +82,7 @@ class Client:
         """Posts to an alarm's `decision` or `feedback`."""
         if alarm_origin(alarm_id) is None:
             raise ForewarnError("that is not the id of an alarm: copy it whole")
-        body = json.dumps(fields).encode()
-        await self._post(f"/v1/alarms/{alarm_id}/{route}", body, "application/json")
+        await self.post(f"/v1/alarms/{alarm_id}/{route}", fields)
 
     async def faults(self) -> dict[str, str]:
         """By role, what keeps events from being audited and recorded."""
@@ -84,12 +91,33 @@ class Client:
     async def bundles(self) -> Bundles:
         return await self._get("/v1/bundles", Bundles)
 
+    async def get(self, path: str, params: Mapping[str, Any] | None = None) -> bytes:
+        """The body of a 2xx. A parameter that is None is left out."""
+        given = {name: str(value) for name, value in (params or {}).items() if value is not None}
+        return self._body(*await self._request("GET", path, params=given))
+
+    async def post(self, path: str, fields: Mapping[str, Any]) -> bytes:
+        """Sends JSON, and returns the body of a 2xx."""
+        return await self._post(path, json.dumps(fields).encode(), "application/json")
+
     async def _get(self, path: str, kind: type[_T]) -> _T:
         response, reply = await self._request("GET", path)
         try:
             return msgspec.json.decode(reply, type=kind)
         except ValueError:
+            self._body(response, reply)
             raise ForewarnError(self._stranger(response)) from None
+
+    async def _post(self, path: str, body: bytes, media: str) -> bytes:
+        """Nothing of a request that gets 429 was taken, so it is sent again when it is told to."""
+        deadline, headers = time.monotonic() + THROTTLED_SECONDS, {"Content-Type": media}
+        while True:
+            response, reply = await self._request("POST", path, data=body, headers=headers)
+            told = response.headers.get("Retry-After", "")
+            seconds = max(1, int(told)) if told.isdecimal() and len(told) < 12 else 1
+            if response.status != 429 or time.monotonic() + seconds > deadline:
+                return self._body(response, reply)
+            await asyncio.sleep(seconds)
 
     async def _request(
         self, method: str, path: str, **options: Any
@@ -99,6 +127,13 @@ class Client:
                 return response, await response.read()
         except TimeoutError:
             raise ForewarnError(f"{self.url} gave no answer within {REQUEST_SECONDS} s") from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", "it cannot be checked")
+            raise ForewarnError(
+                f"the certificate of {self.url} is not trusted ({cause}): see the setting `url_ca`"
+            ) from None
+        except (aiohttp.ClientSSLError, aiohttp.ServerDisconnectedError):
+            raise ForewarnError(f"{self.url} hung up: is it https, or http?") from None
         except aiohttp.ClientError:
             raise ForewarnError(f"cannot reach {self.url}: is `forewarn up` running?") from None
 
@@ -106,25 +141,47 @@ class Client:
         answer = f"{response.status} to {response.url.path}"
         return f"{self.url} answered {answer}: is it a Forewarn gateway?"
 
-    async def _post(self, path: str, body: bytes, media: str) -> bytes:
-        headers = {"Content-Type": media}
-        response, reply = await self._request("POST", path, data=body, headers=headers)
+    def _body(self, response: aiohttp.ClientResponse, reply: bytes) -> bytes:
         if response.ok:
             return reply
         cause = self._stranger(response)
-        if response.status not in (404, 405):
-            with contextlib.suppress(ValueError):
-                cause = msgspec.json.decode(reply, type=Problem).error
+        with contextlib.suppress(ValueError):
+            # A gateway that lacks the route says no more than the status does.
+            told = msgspec.json.decode(reply, type=Problem).error
+            cause = cause if told == response.reason else told
+        if response.status == 401:
+            sent = "Authorization" in self._session.headers
+            cause = f"{self.url}: {cause}" if sent else f"{self.url} needs a token"
+            cause += ". Set FOREWARN_TOKEN to the secret of one"
         raise (Unavailable if response.status == 503 else ForewarnError)(cause)
 
 
 @contextlib.asynccontextmanager
-async def connected(url: str) -> AsyncIterator[Client]:
+async def connected(url: str, settings: "Settings | None" = None) -> AsyncIterator[Client]:
+    """`token` and `url_ca` come from the settings, or without those from their variables."""
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError
     except ValueError:
         raise ForewarnError(f"--url must look like http://HOST:PORT, got {url}") from None
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(REQUEST_SECONDS)) as session:
+    token = (settings.token if settings else os.environ.get("FOREWARN_TOKEN")) or ""
+    authority = settings.url_ca if settings else os.environ.get("FOREWARN_URL_CA")
+    if not re.fullmatch(r"[!-~]*", token := token.strip()):
+        raise ForewarnError("the token has a space or a character that no secret has")
+    if token and "@" in parts.netloc:
+        raise ForewarnError("a token cannot go with a user and password in the URL")
+    async with aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(REQUEST_SECONDS),
+        headers={"Authorization": f"Bearer {token}"} if token else None,
+        connector=aiohttp.TCPConnector(ssl=_trusting(authority) if authority else True),
+    ) as session:
         yield Client(url, session)
+
+
+def _trusting(authority: str) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=Path(authority).expanduser())
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise ForewarnError(f"cannot use {authority} as `url_ca`: {cause}") from None

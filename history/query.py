@@ -6,7 +6,9 @@ comments and one way to quote, and that form is checked and then run.
 """
 
 import re
+from collections.abc import Collection
 
+from forewarn.history import scope
 from forewarn.history.store import History, QueryError, Share
 
 SQL_BYTES = 250_000
@@ -20,18 +22,37 @@ _HARMLESS_TABLE_FUNCTIONS = {"numbers", "generate_series"}
 _REACH_OUT = {"file", "outfile", "catboostevaluate", "hascolumnintable"}
 
 
+# These take a table by its name in a text, call a model's server, or tell of the server itself.
+_BEYOND_HISTORY = re.compile(
+    r"(dict(get|has|isin)|joinget)\w*|ai(classify|embed|extract|filter|generate|redact|similarity"
+    r"|translate)|assigncentroid|currentrequesturl|get(clienthttpheader|macro|serversetting)"
+)
+# PREWHERE runs ahead of the filter on fleets, and a plan counts the rows that it leaves out.
+_AHEAD_OF_FILTERS = ("EXPLAIN", "PREWHERE", "SETTINGS")
+
+
 def query(
-    history: History, sql: str, *, types: bool = False, share: Share | None = None, name: str = ""
+    history: History,
+    sql: str,
+    *,
+    types: bool = False,
+    share: Share | None = None,
+    name: str = "",
+    confined: bool = False,
+    fleets: Collection[str] | None = None,
 ) -> bytes:
     """The result as one JSON object a line. Raises QueryError for anything but a read.
 
     With `types` each line is an array: the columns' names, their types, and then the rows. `name`
-    is a word by which `cancel` finds the query.
+    is a word by which `cancel` finds the query. A `confined` one reads no other database, where
+    ClickHouse keeps other people's queries. With `fleets` it is confined, and to their rows.
     """
     if not sql.strip():
         raise QueryError("the query is empty")
     if len(sql.encode(errors="replace")) > SQL_BYTES:
         raise QueryError(f"the query is longer than the limit of {SQL_BYTES:,} bytes")
+    if fleets is not None:
+        history = scope.for_users_sql(history, fleets)
     with history.client(readonly=True, share=share) as client:
         canonical, table_functions = client.query(
             "SELECT formatQuerySingleLine(materialize(%(sql)s)), groupArray(lower(name))"
@@ -39,6 +60,11 @@ def query(
             parameters={"sql": sql.encode(errors="replace").decode()},
         ).result_rows[0]
         _check(canonical, set(table_functions) - _HARMLESS_TABLE_FUNCTIONS)
+        if confined or fleets is not None:
+            others = "SELECT name FROM system.databases WHERE name != currentDatabase()"
+            _check_confined(canonical, {row[0] for row in client.query(others).result_rows})
+        if fleets is not None:
+            _check_filtered(canonical)
         form = "JSONCompactEachRowWithNamesAndTypes" if types else "JSONEachRow"
         return client.raw_query(f"/* {name} */ {canonical}" if name else canonical, fmt=form)
 
@@ -66,3 +92,20 @@ def _check(canonical: str, table_functions: set[str]) -> None:
             )
         if name in table_functions and following == "(":
             raise QueryError(f"a query reads history alone, so `{name}(...)` is not allowed")
+
+
+def _check_confined(canonical: str, databases: set[str]) -> None:
+    names = [token.strip("`") for token in _TOKEN.findall(canonical)]
+    for name, following in zip(names, [*names[1:], ""], strict=True):
+        # A name with an escape in it cannot be compared.
+        if following == "." and (name in databases or "\\" in name):
+            raise QueryError(f"a token reads history alone, and not the database `{name}`")
+        if _BEYOND_HISTORY.fullmatch(name.lower()):
+            raise QueryError(f"a token reads history alone, so `{name}` is not allowed")
+
+
+def _check_filtered(canonical: str) -> None:
+    for token in _TOKEN.findall(canonical):
+        # Virtual columns, such as _part_offset, place a row among those of other fleets.
+        if token in _AHEAD_OF_FILTERS or re.match(r"`?_\w", token):
+            raise QueryError(f"only a token for all fleets may use `{token.strip('`')}`")

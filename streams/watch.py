@@ -28,6 +28,8 @@ class Watch:
     """Runs in a thread of its own."""
 
     def __init__(self, broker: Broker, stall_seconds: float) -> None:
+        self.lag = 0
+        """The records on `steps` that no worker has finished, as last seen."""
         self._stopping = threading.Event()
         self._broker = broker
         self._stall_seconds = stall_seconds
@@ -81,5 +83,5 @@ class Watch:
                 now if commit.metadata != last.bookmark else last.beat_at,
                 now if commit.offset != last.offset or not behind else last.moved_at,
             )
-        self._sightings = sightings
+        self._sightings, self.lag = sightings, lag
         metrics.LAG.set(lag)

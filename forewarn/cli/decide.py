@@ -95,7 +95,8 @@ def on_gateway(
     settings = load_settings(config, {"url": url})
 
     async def run() -> _T:
-        async with connected(settings.url or f"http://127.0.0.1:{settings.port}") as client:
+        own = f"{'https' if settings.tls_cert else 'http'}://127.0.0.1:{settings.port}"
+        async with connected(settings.url or own, settings) as client:
             return await job(client)
 
     return asyncio.run(run())

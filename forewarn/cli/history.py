@@ -39,14 +39,14 @@ def asking(settings: "Settings", *, types: bool = False) -> Iterator[Callable[[s
     from forewarn.history.query import query
 
     if url := settings.url:
-        yield lambda sql: asyncio.run(_ask(url, sql, types))
+        yield lambda sql: asyncio.run(_ask(url, settings, sql, types))
     else:
         with settings.open_history(create=False) as history:
             yield functools.partial(query, history, types=types)
 
 
-async def _ask(url: str, sql: str, types: bool) -> bytes:
+async def _ask(url: str, settings: "Settings", sql: str, types: bool) -> bytes:
     from forewarn.client import connected
 
-    async with connected(url) as client:
+    async with connected(url, settings) as client:
         return await client.query(sql, types=types)

@@ -153,7 +153,7 @@ def _through_pipeline(
 
     async def remote(url: str) -> None:
         nonlocal done
-        async with connected(url) as client:
+        async with connected(url, settings) as client:
             await job(client)
             if afterwards is not None:
                 done = True

@@ -23,6 +23,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
     unaudited: Literal["continue", "notify", "warn", "pause", "stop"] = "continue"
     pause_seconds: Annotated[float, Meta(gt=0, le=30 * 86_400)] = 3_600
     on_expiry: Literal["stop", "resume"] = "stop"
+    events_per_second: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     rules: Annotated[tuple[Rule, ...], Meta(max_length=200)] = ()
 
     def __post_init__(self) -> None:
