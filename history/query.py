@@ -52,7 +52,7 @@ def query(
     if len(sql.encode(errors="replace")) > SQL_BYTES:
         raise QueryError(f"the query is longer than the limit of {SQL_BYTES:,} bytes")
     if fleets is not None:
-        history = scope.for_users_sql(history, fleets)
+        history, stand_ins = scope.for_users_sql(history, fleets)
     with history.client(readonly=True, share=share) as client:
         canonical, table_functions = client.query(
             "SELECT formatQuerySingleLine(materialize(%(sql)s)), groupArray(lower(name))"
@@ -61,10 +61,12 @@ def query(
         ).result_rows[0]
         _check(canonical, set(table_functions) - _HARMLESS_TABLE_FUNCTIONS)
         if confined or fleets is not None:
-            others = "SELECT name FROM system.databases WHERE name != currentDatabase()"
-            _check_confined(canonical, {row[0] for row in client.query(others).result_rows})
+            known = client.query("SELECT name, name = currentDatabase() FROM system.databases")
+            # History's own name before a table's would pass by the stand-in.
+            closed = {base for base, own in known.result_rows if fleets is not None or not own}
+            _check_confined(canonical, closed)
         if fleets is not None:
-            _check_filtered(canonical)
+            canonical = _filtered(canonical, stand_ins)
         form = "JSONCompactEachRowWithNamesAndTypes" if types else "JSONEachRow"
         return client.raw_query(f"/* {name} */ {canonical}" if name else canonical, fmt=form)
 
@@ -99,13 +101,19 @@ def _check_confined(canonical: str, databases: set[str]) -> None:
     for name, following in zip(names, [*names[1:], ""], strict=True):
         # A name with an escape in it cannot be compared.
         if following == "." and (name in databases or "\\" in name):
-            raise QueryError(f"a token reads history alone, and not the database `{name}`")
+            raise QueryError(f"with this token a query cannot name the database `{name}`")
         if _BEYOND_HISTORY.fullmatch(name.lower()):
             raise QueryError(f"a token reads history alone, so `{name}` is not allowed")
 
 
-def _check_filtered(canonical: str) -> None:
-    for token in _TOKEN.findall(canonical):
+def _filtered(canonical: str, stand_ins: dict[str, str]) -> str:
+    for token in (tokens := _TOKEN.findall(canonical)):
         # Virtual columns, such as _part_offset, place a row among those of other fleets.
         if token in _AHEAD_OF_FILTERS or re.match(r"`?_\w", token):
             raise QueryError(f"only a token for all fleets may use `{token.strip('`')}`")
+    names = {token.strip("`") for token in tokens}
+    named = [text for table, text in stand_ins.items() if table in names]
+    if not named or canonical.startswith("DESCRIBE "):
+        return canonical
+    inner = _TOKEN.sub(lambda token: "" if token[0] == "FINAL" else token[0], canonical)
+    return f"WITH {', '.join(named)} SELECT * FROM ({inner})"
