@@ -1,0 +1,159 @@
+"""The simulated agents. They reach the gateway over HTTP, and repeat what it did not accept."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+
+from benchmarks.chaos.waiting import Stuck
+from forewarn.schemas.events import End, Event, Start, Step
+from forewarn.schemas.runs import Run
+from forewarn.serving.audit import through_gate
+
+_TICK_SECONDS = 0.01
+_RETRY_SECONDS = 0.5
+_EVENTS_A_REQUEST = 200
+_STREAMING_REQUESTS = 16
+_TIMEOUT = aiohttp.ClientTimeout(total=60)
+
+
+@dataclass
+class Gated:
+    """What one gated agent has sent and heard."""
+
+    start: Start
+    steps: list[Step] = field(default_factory=list)
+    """In both phases, and in the order sent."""
+    answers: dict[int, str] = field(default_factory=dict)
+
+
+class Agents:
+    """Works through a timeline at `rate` items a second, up to the item `limit`."""
+
+    def __init__(self, http: aiohttp.ClientSession, url: str, timeline: list[Event | Run]) -> None:
+        self.timeline = timeline
+        self.position = self.limit = 0
+        self.rate: float | None = None
+        """With None it slows as it nears the limit, so that traffic outlasts any outage."""
+        self.gated: list[Gated] = []
+        self.open_runs: set[str] = set()
+        self.retries = 0
+        self._http = http
+        self._url = url
+        self._jobs: set[asyncio.Task[None]] = set()
+        self._knocks: list[asyncio.Queue[bool]] = []
+        self._slots = asyncio.Semaphore(_STREAMING_REQUESTS)
+        self._ending = False
+        self._failure: BaseException | None = None
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        due, before = 0.0, time.monotonic()
+        try:
+            while self._failure is None:
+                await asyncio.sleep(_TICK_SECONDS)
+                left, now = self.limit - self.position, time.monotonic()
+                # A tick that comes late is not made up for, or a surge could pass in one.
+                due = min(left, due + (self.rate or left / 10) * min(now - before, 0.05))
+                before = now
+                if due >= (1 if self.rate else min(left, 10)) and left:
+                    count = min(int(due), _EVENTS_A_REQUEST)
+                    self._let_out(self.timeline[self.position : self.position + count])
+                    self.position, due = self.position + count, due - count
+            raise self._failure
+        finally:
+            for job in self._jobs:
+                job.cancel()
+
+    def knock(self) -> None:
+        """Each agent that is stopped or paused tries another call."""
+        for knocks in self._knocks:
+            if knocks.empty():
+                knocks.put_nowait(True)
+
+    async def finish(self, seconds: float) -> int:
+        """Returns how many senders are still waiting for an answer after that time."""
+        self._ending = True
+        for knocks in self._knocks:
+            knocks.put_nowait(False)
+        return len((await asyncio.wait(self._jobs, timeout=seconds))[1]) if self._jobs else 0
+
+    def _let_out(self, items: Sequence[Event | Run]) -> None:
+        events = []
+        for item in items:
+            if isinstance(item, Run):
+                self._spawn(self._act(item))
+                continue
+            events.append(item)
+            if isinstance(item, Start):
+                self.open_runs.add(item.run_id)
+            elif isinstance(item, End):
+                self.open_runs.discard(item.run_id)
+        if events:
+            self._spawn(self._stream(events))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def note(job: asyncio.Task[None]) -> None:
+            self._jobs.discard(job)
+            if not job.cancelled():
+                self._failure = self._failure or job.exception()
+
+        self._jobs.add(job := asyncio.create_task(work))
+        job.add_done_callback(note)
+
+    async def _stream(self, events: Sequence[Event]) -> None:
+        async with self._slots:
+            await self._post("/v1/events", events)
+
+    async def _act(self, run: Run) -> None:
+        """Like the SDK, it sends its unsent steps along with a gate call."""
+        self.gated.append(agent := Gated(run.start))
+        random = Random(run.start.run_id)
+        unsent: list[Event] = [run.start]
+        for step in through_gate(run.steps):
+            agent.steps.append(step)
+            if step.phase == "done":
+                unsent.append(step)
+                await asyncio.sleep(0 if self._ending else random.uniform(0.05, 2))
+            elif await self._ask(agent, unsent, step) == "continue":
+                unsent = []
+            else:
+                await self._keep_knocking(agent, step)
+                return
+        end = End(fleet=run.start.fleet, run_id=run.start.run_id, steps=len(run.steps))
+        await self._post("/v1/events", [*unsent, end])
+
+    async def _keep_knocking(self, agent: Gated, step: Step) -> None:
+        self._knocks.append(knocks := asyncio.Queue[bool]())
+        going = True
+        while going:
+            going = not self._ending and await knocks.get()
+            step = replace(step, step=step.step + 1, tool="list_tables", arguments={})
+            agent.steps.append(step)
+            await self._ask(agent, [], step)
+
+    async def _ask(self, agent: Gated, unsent: list[Event], step: Step) -> str:
+        answer = await self._post("/v1/gate?wait=5", [*unsent, step])
+        agent.answers[step.step] = msgspec.json.decode(answer)["action"]
+        return agent.answers[step.step]
+
+    async def _post(self, path: str, events: Sequence[Event]) -> bytes:
+        """`finish` sets the deadline."""
+        body = msgspec.json.encode(events)
+        while True:
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                async with self._http.post(self._url + path, data=body, timeout=_TIMEOUT) as reply:
+                    answer = await reply.read()
+                if reply.ok:
+                    return answer
+                if reply.status not in (429, 503):
+                    raise Stuck(f"{path} answered {reply.status}: {answer[:300]!r}")
+            self.retries += 1
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,82 @@
+"""The topics and the roles' commits, as seen from outside their groups."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from confluent_kafka import KafkaException, TopicPartition
+
+from benchmarks.chaos.cluster import PARTITIONS
+from benchmarks.chaos.waiting import until
+from forewarn.schemas.topics import DEFAULT_PREFIX
+from forewarn.streams.kafka import broker as brokers
+from forewarn.streams.kafka.scanner import Scanner
+from forewarn.streams.roles import CONTROLLER, RECORDER, WORKER
+
+_TRY_SECONDS = 30
+_AIM_SECONDS = 1
+
+
+class Offsets:
+    def __init__(self, kafka: str) -> None:
+        self._broker = brokers.connect(kafka, DEFAULT_PREFIX, PARTITIONS)
+        self.topics = topics = self._broker.topics
+        self._inputs = {WORKER: topics.steps, CONTROLLER: topics.alarms, RECORDER: topics.verdicts}
+        self._views = {role: self._broker.consumer(role) for role in self._inputs}
+
+    def close(self) -> None:
+        for view in self._views.values():
+            view.close()
+
+    def in_flight(self) -> int:
+        """The records that the roles have yet to acknowledge."""
+        try:
+            return sum(self._behind(r, t, self._ends(t)) for r, t in self._inputs.items())
+        except KafkaException:
+            return 0
+
+    def await_commit(self, role: str, partitions: Iterable[int]) -> None:
+        """Returns as the role acknowledges something: the worst moment, if that was too early."""
+        numbers, deadline = list(partitions), time.monotonic() + _AIM_SECONDS
+        before = self._committed(role, self._inputs[role], numbers)
+        while self._committed(role, self._inputs[role], numbers) == before:
+            if time.monotonic() > deadline:
+                return
+
+    async def drain(self) -> None:
+        """Follows the last step downstream. It waits for no record that may have been lost."""
+        topics = self.topics
+        recorded = (topics.verdicts, topics.alarms, topics.interventions, topics.dead_letters)
+        for role, topic in [
+            (WORKER, topics.steps),
+            (CONTROLLER, topics.alarms),
+            (WORKER, topics.steps),
+            *((RECORDER, topic) for topic in (topics.steps, *recorded)),
+        ]:
+            await self._catch_up(role, topic)
+
+    async def read(self, topic: str) -> list[bytes]:
+        scanner = Scanner(self._broker, "chaos")
+        try:
+            ends = enumerate(await asyncio.to_thread(self._ends, topic))
+            return [r.value for n, end in ends async for r in scanner.read(topic, n, 0, end)]
+        finally:
+            scanner.close()
+
+    async def _catch_up(self, role: str, topic: str) -> None:
+        ends = await asyncio.to_thread(self._ends, topic)
+        await until(f"the {role} has read {topic}", lambda: not self._behind(role, topic, ends))
+        await asyncio.sleep(0.5)  # so that a saboteur is blamed only for what it has really lost
+
+    def _behind(self, role: str, topic: str, ends: list[int]) -> int:
+        committed = self._committed(role, topic, range(PARTITIONS))
+        return sum(max(0, end - at) for end, at in zip(ends, committed, strict=True))
+
+    def _committed(self, role: str, topic: str, partitions: Iterable[int]) -> list[int]:
+        places = [TopicPartition(topic, number) for number in partitions]
+        return [max(0, at.offset) for at in self._views[role].committed(places, _TRY_SECONDS)]
+
+    def _ends(self, topic: str) -> list[int]:
+        # The offset for the time -1 is a partition's end, and one request gives them all.
+        places = [TopicPartition(topic, number, -1) for number in range(PARTITIONS)]
+        return [at.offset for at in self._views[WORKER].offsets_for_times(places, _TRY_SECONDS)]

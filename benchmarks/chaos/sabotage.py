@@ -1,0 +1,37 @@
+"""`forewarn`, with acknowledgements moved before delivery. Nothing else is changed or delayed."""
+
+from typing import Any
+from unittest import mock
+
+from confluent_kafka import Consumer, TopicPartition
+
+from forewarn.cli import main
+from forewarn.streams.kafka.consumer import BatchConsumer
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.worker.progress import Progress
+
+_cut, _read = Progress.cut, BatchConsumer._read
+
+
+def cut_without_waiting(progress: Progress, *arguments: Any) -> None:
+    """A record counts as finished once it is taken."""
+    _cut(progress, *arguments)
+    while progress._cut:
+        progress._cut[0].outstanding = 0
+        _cut(progress, *arguments)
+
+
+def read_and_commit(role: BatchConsumer, consumer: Consumer) -> list[Record]:
+    if records := _read(role, consumer):
+        ends = {(record.topic, record.partition): record.offset + 1 for record in records}
+        offsets = [TopicPartition(*place, end) for place, end in ends.items()]
+        consumer.commit(offsets=offsets, asynchronous=True)
+    return records
+
+
+if __name__ == "__main__":
+    with (
+        mock.patch.object(Progress, "cut", cut_without_waiting),
+        mock.patch.object(BatchConsumer, "_read", read_and_commit),
+    ):
+        main(prog_name="forewarn")
