@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from forewarn.access.grants import Fleets
 from forewarn.history.activity import piloted_fleets
 from forewarn.history.query import query
 from forewarn.history.store import History
@@ -31,9 +32,10 @@ def pilots(history: History, fleet: str | None) -> dict[str, "LiveReport"]:
     return {name: r for name, r in reports.items() if r.treated.runs or r.control.runs}
 
 
-def changes(store: BundleStore, fleet: str | None) -> list[Change]:
+def changes(store: BundleStore, fleet: str | None, allowed: Fleets) -> list[Change]:
     """The latest first."""
-    promotions = sorted(store.promotions(fleet), key=lambda record: record.time, reverse=True)
+    shown = (p for p in store.promotions(fleet) if allowed is None or p.fleet in allowed)
+    promotions = sorted(shown, key=lambda record: record.time, reverse=True)
     return [Change(promotion, _contest(promotion)) for promotion in promotions[:CHANGES]]
 
 

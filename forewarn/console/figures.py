@@ -1,12 +1,14 @@
 """Results that are slow to get, kept for a while, so that open pages cost history little."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
+from forewarn.access.grants import Fleets
 from forewarn.gateway.reading import Lane
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
@@ -35,9 +37,17 @@ class Figures:
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
         self._kept: dict[Hashable, Figure[Any]] = {}
+        self._fleets: Fleets = None
+
+    def within(self, fleets: Fleets) -> Self:
+        """Readers share a result only if they may see the same fleets."""
+        other = copy.copy(self)
+        other._lane, other._fleets = self._lane.within(fleets), fleets
+        return other
 
     async def get(self, key: Hashable, work: Callable[[History], _T]) -> Figure[_T]:
         """Waits a moment for a new result, and otherwise gives the last while the work goes on."""
+        key = self._fleets, key
         figure = self._kept[key] = self._kept.pop(key, Figure())
         if len(self._kept) > KEPT and (job := self._kept.pop(next(iter(self._kept))).job):
             job.cancel()

@@ -1,14 +1,16 @@
 """Gathers what each page shows."""
 
 import asyncio
+import copy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from forewarn.access.grants import Fleets
 from forewarn.console import evidence, fleets, risk
 from forewarn.console.figures import Figure, Figures
 from forewarn.gateway.http import Refused
@@ -58,6 +60,14 @@ class Pages:
         self._sums = Figures(lanes.figures)
         self._lists = Figures(lanes.searches)
         self._stored = Figures(lanes.bundles)
+        self._fleets: Fleets = None
+
+    def within(self, allowed: Fleets) -> Self:
+        """The pages of a reader of these fleets."""
+        other = copy.copy(self)
+        other._fleets, other._lanes = allowed, self._lanes.within(allowed)
+        other._sums, other._lists = self._sums.within(allowed), self._lists.within(allowed)
+        return other
 
     def close(self) -> None:
         for figures in (self._sums, self._lists, self._stored):
@@ -148,7 +158,10 @@ class Pages:
         known, pilots, changes = await asyncio.gather(
             self._seen(),
             self._sums.get(("pilots", fleet), lambda history: evidence.pilots(history, fleet)),
-            self._stored.get(("changes", fleet), lambda _: evidence.changes(self._store, fleet)),
+            self._stored.get(
+                ("changes", fleet, self._fleets),
+                lambda _: evidence.changes(self._store, fleet, self._fleets),
+            ),
         )
         served: dict[str, list[str]] = {}
         for seen in known.value or ():

@@ -7,29 +7,39 @@ from pathlib import Path
 
 from aiohttp import web
 
+from forewarn.access.grants import Denied
+from forewarn.access.keyring import Keyring
+from forewarn.console import session
 from forewarn.console.pages import Pages, View
 from forewarn.console.rendering import render
+from forewarn.gateway.door import GRANT, REFUSALS, secret_of
 from forewarn.gateway.http import Refused
+from forewarn.gateway.routes import faults_for
 from forewarn.history.paging import BadFilter
 from forewarn.history.store import HistoryUnavailable
 from forewarn.streams import metrics
 
-_STATIC = Path(__file__).parent / "static"
+_STATIC = {file.name: file for file in (Path(__file__).parent / "static").iterdir()}
 
-_Page = Callable[[web.Request], Awaitable[View]]
+_Page = Callable[[Pages, web.Request], Awaitable[View]]
+_SHOWN: dict[str, tuple[str, _Page]] = {
+    "/": ("Fleets", Pages.fleets),
+    "/alarms": ("Alarms", Pages.alarms),
+    "/runs": ("Runs", Pages.runs),
+    "/run": ("Runs", Pages.run),
+    "/evidence": ("Evidence", Pages.evidence),
+}
 
 
-def routes(pages: Pages, faults: Callable[[], dict[str, str]]) -> list[web.RouteDef]:
-    async def show(section: str, page: _Page, request: web.Request) -> web.Response:
-        status = 200
-        try:
-            view = await page(request)
-        except (Refused, BadFilter, HistoryUnavailable) as error:
-            status = 503 if isinstance(error, HistoryUnavailable) else getattr(error, "status", 400)
-            view = View("problem", {"status": status, "cause": str(error)})
+def add_console(
+    app: web.Application, pages: Pages, faults: Callable[[], dict[str, str]], keyring: Keyring
+) -> None:
+    async def answer(section: str, request: web.Request, view: View, status: int) -> web.Response:
+        grant = request[GRANT]
         shared = {
             "section": section,
-            "faults": faults(),
+            "grant": grant,
+            "faults": faults_for(grant, faults()) if "read" in grant.scopes else {},
             "backlog": int(next(iter(metrics.LAG.collect())).samples[0].value),
             "address": _address(request),
         }
@@ -40,20 +50,35 @@ def routes(pages: Pages, faults: Callable[[], dict[str, str]]) -> list[web.Route
             body=body, status=status, content_type="text/html", charset="utf-8", headers=headers
         )
 
-    async def send(file: Path, _: web.Request) -> web.FileResponse:
-        return web.FileResponse(file, headers={"Cache-Control": "no-cache"})
+    async def show(section: str, page: _Page, request: web.Request) -> web.Response:
+        status = 200
+        try:
+            view = await page(pages.within(request[GRANT].fleets), request)
+        except (Refused, BadFilter, HistoryUnavailable) as error:
+            status = 503 if isinstance(error, HistoryUnavailable) else getattr(error, "status", 400)
+            view = View("problem", {"status": status, "cause": str(error)})
+        return await answer(section, request, view, status)
 
-    shown: dict[str, tuple[str, _Page]] = {
-        "/": ("Fleets", pages.fleets),
-        "/alarms": ("Alarms", pages.alarms),
-        "/runs": ("Runs", pages.runs),
-        "/run": ("Runs", pages.run),
-        "/evidence": ("Evidence", pages.evidence),
-    }
-    return [
-        *(web.get(path, functools.partial(show, *page)) for path, page in shown.items()),
-        *(web.get(f"/static/{f.name}", functools.partial(send, f)) for f in _STATIC.iterdir()),
-    ]
+    async def refuse(section: str, request: web.Request, cause: Denied) -> web.Response:
+        if section and "read" in request[GRANT].scopes:
+            view = View("problem", {"status": cause.status, "cause": str(cause)})
+        else:
+            tried = not section or secret_of(request)
+            facts = {"cause": str(cause) if tried else None, "back": session.way_back(request)}
+            view = View("sign_in", facts)
+        return await answer(section, request, view, cause.status)
+
+    for path, (section, page) in _SHOWN.items():
+        app.router.add_get(path, functools.partial(show, section, page))
+        app[REFUSALS][path] = functools.partial(refuse, section)
+    app[REFUSALS]["/sign-in"] = functools.partial(refuse, "")
+    app.add_routes([*session.routes(keyring), web.get("/static/{name}", _send)])
+
+
+async def _send(request: web.Request) -> web.FileResponse:
+    if (file := _STATIC.get(request.match_info["name"])) is None:
+        raise web.HTTPNotFound
+    return web.FileResponse(file, headers={"Cache-Control": "no-cache"})
 
 
 def _address(request: web.Request) -> str:

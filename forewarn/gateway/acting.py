@@ -2,31 +2,35 @@
 
 import math
 import time
-from typing import Any, TypeVar
+from collections import Counter
+from typing import Any
 
-import msgspec
 from aiohttp import web
 
-from forewarn.gateway.http import Refused, json_response, read_body
+from forewarn.access.intake import vet_events
+from forewarn.gateway.door import GRANT
+from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.messages import Accepted, Choice, Judgement
+from forewarn.gateway.throttle import Throttle, Way
 from forewarn.schemas.events import Decision, Event, Feedback, Step
 from forewarn.schemas.ids import alarm_origin
-from forewarn.schemas.payloads import Malformed, TooLarge, parse_json, read_events, to_event
+from forewarn.schemas.payloads import Malformed, TooLarge, read_events, to_event
 from forewarn.streams import metrics
 from forewarn.streams.asks import LONGEST_WAIT_SECONDS
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka.broker import BrokerUnavailable
 from forewarn.streams.replies import Replies
 
-_T = TypeVar("_T")
-
 WAIT_SECONDS = 10
 # Long enough for another worker to take over from one that has died.
 DECISION_SECONDS = 30
+CARRIED_EVENTS = 16
+"""A gate call with more counts against its fleet's events, and not against its gate calls."""
 
 
 class Acting:
-    def __init__(self, ingest: Ingest, replies: Replies) -> None:
+    def __init__(self, ingest: Ingest, replies: Replies, throttle: Throttle) -> None:
+        self._throttle = throttle
         self._ingest = ingest
         self._replies = replies
 
@@ -39,7 +43,11 @@ class Acting:
 
     async def _post_gate(self, request: web.Request) -> web.Response:
         began, seconds = time.monotonic(), _seconds(request)
-        events = _gated(await read_body(request))
+        events = _gated(body := await read_body(request))
+        for denial in vet_events(request[GRANT], events).values():
+            raise denial
+        way: Way = "gate" if len(events) <= CARRIED_EVENTS else "events"
+        release = self._throttle.admit(Counter(e.fleet for e in events), len(body), way, calls=1)
         try:
             reply = await self._replies.ask(events, seconds, request.query.get("paused_by"))
             if reply.answer is None:
@@ -47,6 +55,8 @@ class Acting:
         except BrokerUnavailable:
             metrics.GATE_CALLS.labels("unanswered").inc()
             raise
+        finally:
+            release()
         metrics.EVENTS.labels("accepted").inc(len(events))
         metrics.GATE_CALLS.labels(reply.answer.action).inc()
         if "paused_by" not in request.query:
@@ -54,8 +64,9 @@ class Acting:
         return json_response(reply.answer)
 
     async def _post_decision(self, request: web.Request) -> web.Response:
-        about, choice = _about(request), _parsed(await read_body(request), Choice)
-        decision = Decision(**about, action=choice.action, by=choice.by, reason=choice.reason)
+        about, choice = _about(request), parsed(await read_body(request), Choice)
+        by = request[GRANT].signed(choice.by)
+        decision = Decision(**about, action=choice.action, by=by, reason=choice.reason)
         try:
             reply = await self._replies.ask([decision], DECISION_SECONDS)
         except BrokerUnavailable as error:
@@ -65,8 +76,9 @@ class Acting:
         return json_response(Accepted(about["alarm_id"]))
 
     async def _post_feedback(self, request: web.Request) -> web.Response:
-        about, judgement = _about(request), _parsed(await read_body(request), Judgement)
-        await self._ingest.publish([Feedback(**about, correct=judgement.correct, by=judgement.by)])
+        about, judgement = _about(request), parsed(await read_body(request), Judgement)
+        by = request[GRANT].signed(judgement.by)
+        await self._ingest.publish([Feedback(**about, correct=judgement.correct, by=by)])
         return json_response(Accepted(about["alarm_id"]), 202)
 
 
@@ -105,12 +117,5 @@ def _about(request: web.Request) -> dict[str, Any]:
         to_event({"type": "feedback", **about, "alarm_id": alarm})
     except Malformed:
         raise Refused(404, "that is not the id of an alarm") from None
+    request[GRANT].need_fleet(origin.fleet)
     return about | {"alarm_id": alarm}
-
-
-def _parsed(body: bytes, kind: type[_T]) -> _T:
-    try:
-        # Through JSON again, which turns away a lone surrogate.
-        return msgspec.json.decode(msgspec.json.encode(parse_json(body)), type=kind)
-    except (ValueError, RecursionError) as error:
-        raise Refused(400, str(error)[:300]) from None

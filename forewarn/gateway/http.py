@@ -1,16 +1,21 @@
 """Bodies in and out, and errors as JSON, for every route."""
 
 import asyncio
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from forewarn.access.grants import Denied
 from forewarn.gateway.messages import Problem
+from forewarn.gateway.throttle import Throttled
 from forewarn.history.store import HistoryUnavailable
 from forewarn.schemas import limits
+from forewarn.schemas.payloads import parse_json
 from forewarn.streams.kafka.broker import BrokerUnavailable
+
+_T = TypeVar("_T")
 
 BODY_SECONDS = 30
 
@@ -25,8 +30,10 @@ class Refused(Exception):
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Refused as error:
+    except (Refused, Denied) as error:
         return json_response(Problem(str(error)), error.status)
+    except Throttled as error:
+        return json_response(Problem(str(error)), 429, {"Retry-After": str(error.seconds)})
     except (BrokerUnavailable, HistoryUnavailable) as error:
         return json_response(Problem(str(error)), 503, {"Retry-After": "1"})
     except web.HTTPRequestEntityTooLarge:
@@ -45,6 +52,14 @@ async def read_body(request: web.Request) -> bytes:
         raise web.HTTPRequestTimeout(reason=f"the body took over {BODY_SECONDS} s") from None
     except (web.RequestPayloadError, ConnectionError):
         raise web.HTTPBadRequest(reason="the body is cut short or badly compressed") from None
+
+
+def parsed(body: bytes, kind: type[_T]) -> _T:
+    try:
+        # Through JSON again, which turns away a lone surrogate.
+        return msgspec.json.decode(msgspec.json.encode(parse_json(body)), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Refused(400, str(error)[:300]) from None
 
 
 def json_response(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 import msgspec
 from aiohttp import web
 
+from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, json_response
 from forewarn.gateway.reading import Lanes
 from forewarn.history.alarm_list import AlarmFilter, ListedAlarm, list_alarms
@@ -68,7 +69,7 @@ def routes(lanes: Lanes) -> list[web.RouteDef]:
             return web.Response(body=encode(Result.of(kind, page.items), form), headers=headers)
 
         try:
-            return await lanes.searches.look_up(read)
+            return await lanes.searches.within(request[GRANT].fleets).look_up(read)
         except BadFilter as error:
             raise Refused(400, str(error)) from None
 

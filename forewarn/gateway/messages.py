@@ -1,10 +1,10 @@
 """The bodies of the gateway's own requests and replies."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from forewarn.schemas.fields import Label, Reason
+from forewarn.schemas.fields import Fleet, Label, Name, Reason, RecordId
 from forewarn.streams.worker.uptake import Uptake
 
 
@@ -68,3 +68,21 @@ class Judgement(Struct):
 
 class Accepted(Struct):
     alarm_id: str
+
+
+class Erasure(Struct, forbid_unknown_fields=True):
+    """Without `fleet`, a subject goes from all of the token's fleets, and a run from `default`."""
+
+    subject: Name | None = None
+    run_id: Name | None = None
+    fleet: Fleet | None = None
+
+    def __post_init__(self) -> None:
+        if (self.subject is None) == (self.run_id is None):
+            raise ValueError("name either a `subject` or a `run_id` to erase")
+
+
+class Resending(Struct):
+    """The ids of dead letters."""
+
+    ids: Annotated[list[RecordId], Meta(min_length=1, max_length=200)]

@@ -6,23 +6,34 @@ from typing import Any
 
 import msgspec
 
+from forewarn.access.needs import NEEDS
 from forewarn.gateway import lists
+from forewarn.gateway.admin import ResentLetters
 from forewarn.gateway.messages import (
     Accepted,
     Bundles,
     Choice,
+    Erasure,
     Health,
     Judgement,
     Problem,
     Query,
     Receipt,
+    Resending,
 )
+from forewarn.history.erasure import Erased
 from forewarn.history.run_report import RunReport
 from forewarn.schemas.events import Event
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.gate import GateAnswer
 
 _TEXT = {"type": "string"}
+_THROTTLED = ("/v1/events", "/v1/traces", "/v1/logs", "/v1/gate")
+_SCHEME = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "A secret from `forewarn token create`. A gateway with no tokens needs none.",
+}
 
 
 @functools.cache
@@ -108,8 +119,14 @@ def description() -> dict[str, Any]:
         "operationId": "getDescription",
         "responses": {"200": _body("OpenAPI 3.1.", {"type": "object"})},
     }
+    get_life = {
+        "summary": "Whether this process serves.",
+        "operationId": "getLife",
+        "responses": {"200": _body("It does.", health)},
+    }
     list_paths, list_schemas = lists.described(_body, problem)
-    return {
+    admin_paths, admin_schemas = _admin(problem)
+    described: dict[str, Any] = {
         "openapi": "3.1.0",
         "info": {"title": "Forewarn", "version": version("forewarn")},
         "paths": {
@@ -120,13 +137,66 @@ def description() -> dict[str, Any]:
             "/v1/runs/{run_id}": {"get": get_run},
             **list_paths,
             "/v1/query": {"post": post_query},
+            **admin_paths,
             "/v1/bundles": {"get": get_bundles},
             "/healthz": {"get": get_health},
+            "/livez": {"get": get_life},
             "/metrics": {"get": get_metrics},
             "/openapi.json": {"get": get_description},
         },
-        "components": {"schemas": schemas | list_schemas},
+        "components": {
+            "schemas": schemas | list_schemas | admin_schemas,
+            "securitySchemes": {"token": _SCHEME},
+        },
     }
+    for path, methods in described["paths"].items():
+        for method, operation in methods.items():
+            _add_access(method, path, operation, problem)
+    return described
+
+
+def _add_access(method: str, path: str, operation: dict[str, Any], problem: dict[str, Any]) -> None:
+    need, responses = NEEDS[method.upper(), path], operation["responses"]
+    operation["security"] = [{"token": [scope]} for scope in need.any_of]
+    # Each route is refused in the form in which it tells of a bad request.
+    form = responses.get("400") or _body("", problem)
+    if need.any_of:
+        lack = "is not for all fleets" if need.all_fleets else "a fleet"
+        others = " Kafka has the events that it may send." if path == "/v1/events" else ""
+        responses["401"] = form | {"description": "The token is missing, unknown or revoked."}
+        responses["403"] = form | {"description": f"The token lacks the scope, or {lack}.{others}"}
+    if path in _THROTTLED:
+        responses["429"] = form | {
+            "description": "A fleet is over its limit or its share. Nothing was taken.",
+            "headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}},
+        }
+
+
+def _admin(problem: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    (erasure, erased, resending, resent), schemas = msgspec.json.schema_components(
+        [Erasure, Erased, Resending, ResentLetters], ref_template="#/components/schemas/{name}"
+    )
+    faults = {
+        "400": _body("The request is wrong.", problem),
+        "503": _body("History or Kafka did not finish. Send the request again.", problem),
+    }
+    erase = {
+        "summary": "Remove a subject's runs, or one run, for good.",
+        "operationId": "postErase",
+        "requestBody": _body("What to erase.", erasure) | {"required": True},
+        "responses": {"200": _body("History no longer holds it.", erased), **faults},
+    }
+    resend = {
+        "summary": "Send dead letters again.",
+        "operationId": "postResend",
+        "requestBody": _body("Which.", resending) | {"required": True},
+        "responses": {
+            "200": _body("What came of each.", resent),
+            "404": _body("An id is unknown, and none was sent.", problem),
+            **faults,
+        },
+    }
+    return {"/v1/erase": {"post": erase}, "/v1/dead-letters/resend": {"post": resend}}, schemas
 
 
 def _acting(events: dict[str, Any], *schemas: dict[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 Two ways are closed. A page elsewhere may post to any address, so a browser's write must come from
 our own page. And a site may point its own name at our address, after which its pages count as
-ours, so a browser must call us by a name that we know. Programs send none of the headers read here.
+ours, so without tokens every request must call us by a name that we know. With tokens that site
+gains nothing, since the browser sends it no cookie of ours.
 """
 
+import functools
 import ipaddress
 from collections.abc import Collection
 
@@ -28,18 +30,23 @@ _HEADERS = {
 _ADVICE = "If that is your own address for Forewarn, add it to the setting `origins`"
 
 
-def guard(origins: Collection[str]) -> Middleware:
+def guard(origins: Collection[str], *, any_host: bool) -> Middleware:
     """`origins` are the addresses under which a proxy serves the gateway."""
     known = {url for url in map(_parsed, origins) if url is not None}
     trusted, names = set(map(_origin, known)), {url.raw_host for url in known}
 
+    @functools.lru_cache(64)
+    def is_ours(text: str) -> bool:
+        host = _parsed(f"http://{text}")
+        return host is not None and (host.raw_host in names or _is_fixed(host.raw_host or ""))
+
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if _is_from_browser(request):
+        if not (any_host or is_ours(request.host)):
+            raise Refused(403, f"the request is for the host {request.host[:300]!r}. {_ADVICE}")
+        if request.method not in ("GET", "HEAD") and _is_from_browser(request):
             host = _parsed(f"http://{request.host}")
-            if host is None or not (host.raw_host in names or _is_fixed(host.raw_host or "")):
-                raise Refused(403, f"a browser asked for {request.host[:300]!r}. {_ADVICE}")
-            if request.method not in ("GET", "HEAD") and not _is_from_us(request, host, trusted):
+            if host is None or not _is_from_us(request, host, trusted):
                 origin = request.headers.get("Origin", "another site")[:300]
                 raise Refused(403, f"a page of {origin!r} may not post here. {_ADVICE}")
         return await handler(request)
@@ -54,11 +61,7 @@ async def confine(request: web.Request, response: web.StreamResponse) -> None:
 
 
 def _is_from_browser(request: web.Request) -> bool:
-    headers = request.headers
-    if "Origin" in headers or "Sec-Fetch-Site" in headers:
-        return True
-    # A GET over plain HTTP has neither.
-    return "Accept-Language" in headers and headers.get("User-Agent", "").startswith("Mozilla/")
+    return "Origin" in request.headers or "Sec-Fetch-Site" in request.headers
 
 
 def _is_from_us(request: web.Request, host: URL, trusted: Collection[tuple[object, ...]]) -> bool:

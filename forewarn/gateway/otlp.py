@@ -10,11 +10,18 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from google.protobuf import json_format
 from google.protobuf.message import Message
-from google.rpc import code_pb2, status_pb2
+from google.rpc import code_pb2, error_details_pb2, status_pb2
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
+from forewarn.access.grants import Denied, Grant
+from forewarn.access.intake import vet_spans
+from forewarn.access.keyring import Keyring
+from forewarn.access.needs import NEEDS
+from forewarn.gateway.door import DENIED, bearer, secret_of
 from forewarn.gateway.http import read_body
+from forewarn.gateway.throttle import Throttle, Throttled
+from forewarn.gateway.tls import Certificate
 from forewarn.schemas import limits
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.otlp import wire
@@ -29,6 +36,12 @@ log = logging.getLogger(__name__)
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _ADVICE_SECONDS = 600
 _INLINE_BYTES = 16 * 2**10
+_CODES = {
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    429: code_pb2.RESOURCE_EXHAUSTED,
+    503: code_pb2.UNAVAILABLE,
+}
 
 
 class _Signal(NamedTuple):
@@ -61,7 +74,11 @@ _SIGNALS = (
 
 
 class Otlp:
-    def __init__(self, ingest: Ingest) -> None:
+    def __init__(
+        self, ingest: Ingest, keyring: Keyring | None = None, throttle: Throttle | None = None
+    ) -> None:
+        self._keyring = keyring or Keyring()
+        self._throttle = throttle or Throttle()
         self._ingest = ingest
         self._advised_at = self._content_logged_at = -float("inf")
 
@@ -69,14 +86,26 @@ class Otlp:
         return [web.post(f"/v1/{signal.name}", self._over_http(signal)) for signal in _SIGNALS]
 
     @contextlib.asynccontextmanager
-    async def serving_grpc(self, host: str, port: int) -> AsyncIterator[int]:
+    async def serving_grpc(
+        self, host: str, port: int, certificate: Certificate | None = None
+    ) -> AsyncIterator[int]:
         """Yields the port, which 0 leaves to the system."""
         import grpc
+
+        codes = {code.value[0]: code for code in grpc.StatusCode}
 
         def handler(signal: _Signal) -> Any:
             async def export(body: bytes, context: Any) -> bytes:
                 try:
-                    return (await self._export(signal, body, as_json=False)).SerializeToString()
+                    told = dict(context.invocation_metadata()).get("authorization", "")
+                    grant = self._admitted(signal, bearer(told))
+                    answer = await self._export(signal, grant, body, as_json=False)
+                    return answer.SerializeToString()
+                except Denied as cause:
+                    DENIED.labels(cause.status).inc()
+                    await context.abort(codes[_CODES[cause.status]], str(cause))
+                except Throttled as cause:
+                    await context.abort(codes[_CODES[429]], str(cause), _retry_trailers(cause))
                 except TooLarge as cause:
                     await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(cause))
                 except Malformed as cause:
@@ -91,7 +120,11 @@ class Otlp:
         options = {"grpc.max_receive_message_length": limits.REQUEST_BYTES, "grpc.so_reuseport": 0}
         server = grpc.aio.server(handlers=list(map(handler, _SIGNALS)), options=[*options.items()])
         try:
-            port = server.add_insecure_port(f"{host}:{port}")
+            if certificate is None:
+                port = server.add_insecure_port(f"{host}:{port}")
+            else:
+                credentials = grpc.ssl_server_credentials([certificate.pair()])
+                port = server.add_secure_port(f"{host}:{port}", credentials)
         except RuntimeError:
             raise ForewarnError(
                 f"cannot listen on port {port}: choose another --grpc-port"
@@ -108,8 +141,12 @@ class Otlp:
             if media not in (PROTOBUF, JSON):
                 return _failure(415, f"OTLP's Content-Type is {PROTOBUF} or {JSON}", JSON)
             try:
+                grant = self._admitted(signal, secret_of(request))
                 body = await read_body(request)
-                return _answer(await self._export(signal, body, as_json=media == JSON), 200, media)
+                answer = await self._export(signal, grant, body, as_json=media == JSON)
+                return _answer(answer, 200, media)
+            except Throttled as cause:
+                return _failure(429, str(cause), media, cause.seconds)
             except web.HTTPRequestEntityTooLarge:
                 cause = f"a request's limit is {limits.REQUEST_BYTES:,} bytes, uncompressed"
                 return _failure(413, cause, media)
@@ -122,13 +159,26 @@ class Otlp:
 
         return export
 
-    async def _export(self, signal: _Signal, body: bytes, *, as_json: bool) -> Message:
+    def _admitted(self, signal: _Signal, secret: str) -> Grant:
+        grant = self._keyring.holder(secret)
+        grant.need_scope(*NEEDS["POST", f"/v1/{signal.name}"].any_of)
+        if fleet := grant.only_fleet:
+            self._throttle.check(fleet)
+        return grant
+
+    async def _export(
+        self, signal: _Signal, grant: Grant, body: bytes, *, as_json: bool
+    ) -> Message:
         def read() -> Reading:
             request = wire.decode(body, signal.request(), as_json=as_json)
             return read_spans(signal.items(request), self._ingest.mask)
 
         reading = read() if len(body) < _INLINE_BYTES else await asyncio.to_thread(read)
-        await self._ingest.publish_spans(reading.spans)
+        release = self._throttle.admit(vet_spans(grant, reading.spans), len(body))
+        try:
+            await self._ingest.publish_spans(reading.spans)
+        finally:
+            release()
         empty = sum(span.lacks_content for span in reading.spans)
         for result, count in {
             "accepted": len(reading.spans) - empty,
@@ -157,11 +207,29 @@ class Otlp:
         return [NO_CONTENT]
 
 
-def _failure(status: int, cause: str, media: str) -> web.Response:
-    code = code_pb2.UNAVAILABLE if status == 503 else code_pb2.INVALID_ARGUMENT
+async def refuse(request: web.Request, cause: Denied) -> web.Response:
+    return _failure(
+        cause.status, str(cause), PROTOBUF if request.content_type == PROTOBUF else JSON
+    )
+
+
+def _retry_trailers(cause: Throttled) -> tuple[tuple[str, bytes], ...]:
+    """Without these an exporter drops the spans. Python's reads the second, others the first."""
+    retry = error_details_pb2.RetryInfo()
+    retry.retry_delay.seconds = cause.seconds
+    status = status_pb2.Status(code=_CODES[429], message=str(cause))
+    status.details.add().Pack(retry)
+    return (
+        ("grpc-status-details-bin", status.SerializeToString()),
+        ("google.rpc.retryinfo-bin", retry.SerializeToString()),
+    )
+
+
+def _failure(status: int, cause: str, media: str, seconds: int = 1) -> web.Response:
+    code = _CODES.get(status, code_pb2.INVALID_ARGUMENT)
     response = _answer(status_pb2.Status(code=code, message=cause), status, media)
-    if status == 503:
-        response.headers["Retry-After"] = "1"
+    if status in (429, 503):
+        response.headers["Retry-After"] = str(seconds)
     return response
 
 

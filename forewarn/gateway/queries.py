@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, read_body
 from forewarn.gateway.messages import Query
 from forewarn.gateway.reading import NO_HISTORY
@@ -62,11 +63,19 @@ class Queries:
             turn.cancel()
         if not turn.done():
             raise HistoryUnavailable("history is busy with other queries")
-        name = uuid.uuid4().hex
+        name, grant = uuid.uuid4().hex, request[GRANT]
 
         def run() -> bytes:
             share = history.share(self._seconds, RUNNING)
-            return query(history, asked.sql, types=asked.types, share=share, name=name)
+            return query(
+                history,
+                asked.sql,
+                types=asked.types,
+                share=share,
+                name=name,
+                confined=grant.name is not None,
+                fleets=grant.fleets,
+            )
 
         def finished(job: asyncio.Future[bytes]) -> None:
             self._turns.release()

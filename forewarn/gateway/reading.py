@@ -1,28 +1,48 @@
 """Reads of history, off the event loop. Each kind has its own threads, and so starves no other."""
 
 import asyncio
+import copy
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Self, TypeVar
 
+from forewarn.access.grants import Fleets
+from forewarn.history.scope import for_own_sql
 from forewarn.history.store import QUERY_SECONDS, History, HistoryUnavailable, QueryError
 
 _T = TypeVar("_T")
 
 NO_HISTORY = "this gateway has no history: start it with --clickhouse"
+_SCOPES_KEPT = 1_024
 
 
 class Lane:
-    def __init__(self, history: History | None, name: str, threads: int) -> None:
+    def __init__(
+        self, history: History | None, name: str, threads: int, seconds: float = 2 * QUERY_SECONDS
+    ) -> None:
         self._history = history
         self._threads = ThreadPoolExecutor(threads, name)
+        self._seconds = seconds
+        self._fleets: Fleets = None
+        self._limited = functools.lru_cache(_SCOPES_KEPT)(for_own_sql)
+
+    def within(self, fleets: Fleets) -> Self:
+        """The same threads, on a history that holds only these fleets."""
+        other = copy.copy(self)
+        other._fleets = fleets
+        return other
 
     async def read(self, read: Callable[[History], _T]) -> _T:
         if self._history is None:
             raise HistoryUnavailable(NO_HISTORY)
-        job = asyncio.get_running_loop().run_in_executor(self._threads, read, self._history)
+
+        def run(history: History) -> _T:
+            return read(history if self._fleets is None else self._limited(history, self._fleets))
+
+        job = asyncio.get_running_loop().run_in_executor(self._threads, run, self._history)
         try:
-            return await asyncio.wait_for(job, 2 * QUERY_SECONDS)
+            return await asyncio.wait_for(job, self._seconds)
         except TimeoutError:
             raise HistoryUnavailable("history is busy with other queries") from None
 
@@ -48,7 +68,13 @@ class Lanes:
         """Sums over whole fleets."""
         self.bundles = Lane(history, "bundles", 2)
         """Calls to the store of bundles, which may be away while history is not."""
+        self.erasures = Lane(history, "erasures", 1, 4 * QUERY_SECONDS)
+
+    def within(self, fleets: Fleets) -> Self:
+        other = copy.copy(self)
+        vars(other).update({name: lane.within(fleets) for name, lane in vars(self).items()})
+        return other
 
     def close(self) -> None:
-        for lane in (self.runs, self.pages, self.searches, self.figures, self.bundles):
+        for lane in vars(self).values():
             lane.close()

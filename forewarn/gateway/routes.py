@@ -1,31 +1,39 @@
 """The routes. Every role serves health, metrics and its bundles, and the gateway the rest."""
 
 import asyncio
+import itertools
 from collections.abc import Callable, Collection
 
 import prometheus_client
 from aiohttp import web
+from msgspec.structs import replace
 
-from forewarn.gateway import lists
+from forewarn.access.grants import Denied, Grant
+from forewarn.access.intake import AGENTS_EVENTS, vet_events
+from forewarn.access.keyring import Keyring
+from forewarn.gateway import lists, otlp
 from forewarn.gateway.acting import Acting
+from forewarn.gateway.admin import Admin
+from forewarn.gateway.door import DENIED, GRANT, REFUSALS, challenge, door
 from forewarn.gateway.http import errors_as_json, json_response, read_body
 from forewarn.gateway.messages import Bundles, Health, Problem, Receipt, RefusedEvent
 from forewarn.gateway.openapi import description
 from forewarn.gateway.origins import confine, guard
-from forewarn.gateway.otlp import Otlp
 from forewarn.gateway.queries import Queries
 from forewarn.gateway.reading import Lanes
+from forewarn.gateway.throttle import Throttle
 from forewarn.history.run_report import run_report
 from forewarn.history.store import QUERY_SECONDS, History
 from forewarn.schemas import limits
 from forewarn.schemas.fields import DEFAULT_FLEET
-from forewarn.schemas.payloads import TooLarge, read_events
+from forewarn.schemas.payloads import Malformed, Refusal, TooLarge, read_events
 from forewarn.streams import metrics
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.replies import Replies
 
 REFUSALS_LISTED = 100
 _INLINE_BYTES = 2**20
+_UNTOLD = "only a token that reads all fleets is told the cause"
 
 
 class Gateway:
@@ -35,9 +43,12 @@ class Gateway:
         replies: Replies,
         history: History | None,
         query_seconds: float = QUERY_SECONDS,
+        keyring: Keyring | None = None,
+        throttle: Throttle | None = None,
     ) -> None:
-        self._acting = Acting(ingest, replies)
-        self.otlp = Otlp(ingest)
+        self._throttle = throttle or Throttle()
+        self._acting = Acting(ingest, replies, self._throttle)
+        self.otlp = otlp.Otlp(ingest, keyring, self._throttle)
         self._ingest = ingest
         self.lanes = Lanes(history)
         self._queries = Queries(history, query_seconds)
@@ -50,6 +61,7 @@ class Gateway:
             web.get("/v1/runs/{run_id:(?s:.+)}", self._get_run),
             *lists.routes(self.lanes),
             web.post("/v1/query", self._queries.post),
+            *Admin(self._ingest, self.lanes).routes(),
             web.get("/openapi.json", _get_description),
         ]
 
@@ -58,13 +70,28 @@ class Gateway:
         self._queries.close()
 
     async def _post_events(self, request: web.Request) -> web.Response:
+        grant = request[GRANT]
+        if (fleet := grant.only_fleet) and "decide" not in grant.scopes:
+            self._throttle.check(fleet)
         body = await read_body(request)
         events, refusals = (
             read_events(body)
             if len(body) < _INLINE_BYTES
             else await asyncio.to_thread(read_events, body)
         )
-        await self._ingest.publish(events)
+        if denials := vet_events(grant, events):
+            DENIED.labels(403).inc()
+            events = [event for place, event in enumerate(events) if place not in denials]
+            refusals = _with_denials(refusals, denials)
+        counts: dict[str, int] = {}
+        for event in events:
+            if type(event) in AGENTS_EVENTS:  # what people say is never held back
+                counts[event.fleet] = counts.get(event.fleet, 0) + 1
+        release = self._throttle.admit(counts, len(body))
+        try:
+            await self._ingest.publish(events)
+        finally:
+            release()
         metrics.EVENTS.labels("accepted").inc(len(events))
         if not refusals:
             return json_response(Receipt(len(events)), 202)
@@ -72,11 +99,14 @@ class Gateway:
         more = f", and {len(refusals) - 1:,} more were refused" if refusals[1:] else ""
         listed = [RefusedEvent(r.position, str(r.cause)) for r in refusals[:REFUSALS_LISTED]]
         status = 413 if all(isinstance(r.cause, TooLarge) for r in refusals) else 400
-        return json_response(Receipt(len(events), f"{refusals[0]}{more}", listed), status)
+        receipt = Receipt(len(events), f"{refusals[0]}{more}", listed)
+        return json_response(receipt, 403 if denials else status)
 
     async def _get_run(self, request: web.Request) -> web.Response:
         fleet, run_id = request.query.get("fleet") or DEFAULT_FLEET, request.match_info["run_id"]
-        report = await self.lanes.runs.look_up(lambda h: run_report(h, fleet, run_id))
+        request[GRANT].need_fleet(fleet)
+        lane = self.lanes.runs.within(request[GRANT].fleets)
+        report = await lane.look_up(lambda h: run_report(h, fleet, run_id))
         if report is None:
             return json_response(
                 Problem(f"history has no run {run_id!r} in the fleet {fleet!r}"), 404
@@ -89,27 +119,52 @@ def application(
     bundles: Callable[[], Bundles],
     gateway: Gateway | None,
     origins: Collection[str] = (),
+    keyring: Keyring | None = None,
 ) -> web.Application:
     """`faults` says, by role, what keeps events from being audited and recorded."""
 
-    async def get_health(_: web.Request) -> web.Response:
-        found = faults()
+    async def get_health(request: web.Request) -> web.Response:
+        found = faults_for(request[GRANT], faults())
         return (
             json_response(Health("unavailable", found), 503)
             if found
             else json_response(Health("ok", {}))
         )
 
-    async def get_bundles(_: web.Request) -> web.Response:
-        return json_response(bundles())
+    async def get_bundles(request: web.Request) -> web.Response:
+        told, grant = bundles(), request[GRANT]
+        if not grant.reads_all:
+            own = told.fleets and {n: u for n, u in told.fleets.items() if grant.covers(n)}
+            told = replace(told, fleets=own, fault=told.fault and _UNTOLD)
+        return json_response(told)
 
-    middlewares = [errors_as_json, guard(origins)]
+    keyring = keyring or Keyring()
+    middlewares = [errors_as_json, guard(origins, any_host=not keyring.is_open), door(keyring)]
     app = web.Application(middlewares=middlewares, client_max_size=limits.REQUEST_BYTES)
-    app.on_response_prepare.append(confine)
-    app.add_routes([web.get("/healthz", get_health), web.get("/metrics", _get_metrics)])
-    app.add_routes([web.get("/v1/bundles", get_bundles)])
+    app[REFUSALS] = {route.path: otlp.refuse for route in gateway.otlp.routes()} if gateway else {}
+    app.on_response_prepare.extend([confine, challenge])
+    app.add_routes([web.get("/healthz", get_health), web.get("/livez", _get_life)])
+    app.add_routes([web.get("/metrics", _get_metrics), web.get("/v1/bundles", get_bundles)])
     app.add_routes(gateway.routes() if gateway else [])
     return app
+
+
+def faults_for(grant: Grant, faults: dict[str, str]) -> dict[str, str]:
+    """A fault's text may name any fleet, or an address of ours."""
+    return faults if grant.reads_all else dict.fromkeys(faults, _UNTOLD)
+
+
+def _with_denials(refusals: list[Refusal], denials: dict[int, Denied]) -> list[Refusal]:
+    """A denial's place counts only the events that could be read."""
+    unread = {refusal.position for refusal in refusals}
+    read = (position for position in itertools.count() if position not in unread)
+    positions = list(itertools.islice(read, max(denials) + 1))
+    denied = [Refusal(positions[at], Malformed(str(cause))) for at, cause in denials.items()]
+    return denied + refusals
+
+
+async def _get_life(_: web.Request) -> web.Response:
+    return json_response(Health("ok", {}))
 
 
 async def _get_metrics(_: web.Request) -> web.Response:

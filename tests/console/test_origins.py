@@ -22,7 +22,10 @@ def client():
     ("headers", "taken"),
     [
         ({}, True),
-        ({"Host": "gateway:8470", "Accept-Language": "*", "Sec-Fetch-Mode": "cors"}, True),
+        ({"Accept-Language": "*", "Sec-Fetch-Mode": "cors"}, True),
+        ({"Host": "gateway:8470"}, False),
+        ({"Host": "forewarn.example"}, True),
+        ({"Host": "10.1.2.3:8470"}, True),
         ({"Sec-Fetch-Site": "same-origin"}, True),
         ({"Host": "localhost:1", "Origin": "http://localhost:1"}, True),
         ({"Host": "[::1]:1", "Origin": "http://[::1]:1"}, True),
@@ -54,8 +57,8 @@ def test_a_link_from_elsewhere_opens_but_a_rebound_name_reads_nothing(client):
     linked = client.get("/alarms", headers=BROWSER | {"Sec-Fetch-Site": "cross-site"})
     assert "has no history" in linked.text
     assert "default-src 'none'" in linked.headers["Content-Security-Policy"]
-    for path in ("/alarms", "/v1/runs", "/v1/runs/r"):
-        assert client.get(path, headers=BROWSER | {"Host": "rebound.example"}).status_code == 403
+    for path in ("/alarms", "/v1/runs", "/v1/runs/r", "/metrics"):
+        assert client.get(path, headers={"Host": "rebound.example"}).status_code == 403
 
 
 @pytest.mark.parametrize("origins", ["forewarn.example", "https://*.example", f"{PROXY}/path"])

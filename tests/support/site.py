@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 import httpx
 from aiohttp import web
 
-from forewarn.console import routes
+from forewarn.access.keyring import Keyring
 from forewarn.console.pages import Pages
+from forewarn.console.routes import add_console
 from forewarn.gateway.routes import Gateway, application
 from forewarn.history.rows import Batch
 from forewarn.schemas.ids import alarm_id, intervention_id, verdict_id
@@ -34,7 +35,7 @@ def serving(history, store, origins=(), **limits):
     gateway = Gateway(None, None, history, **limits)
     pages = Pages(gateway.lanes, store, None)
     app = application(dict, None, gateway, origins)
-    app.add_routes(routes.routes(pages, dict))
+    add_console(app, pages, dict, Keyring())
 
     async def start():
         runner = web.AppRunner(app, shutdown_timeout=1)

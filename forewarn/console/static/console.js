@@ -58,6 +58,15 @@ function renew(page) {
   if (aimedAt && pointedAt() !== aimedAt) movedAt = performance.now();
 }
 
+// The page stays as it was, so that nothing that is being read or typed is lost. It looks no more.
+function signedOut() {
+  const notice = Object.assign(document.createElement("p"), { id: "ended", className: "notice bad", role: "alert" });
+  const again = Object.assign(document.createElement("a"), { href: location.href.split("#")[0], textContent: "Sign in again" });
+  notice.append("Your session has ended, so this page is no longer live. ", again, ".");
+  main.prepend(notice);
+  pulse("Signed out", "The token was revoked or changed, or the session ran out.");
+}
+
 async function look() {
   if (looking) return;
   looking = true;
@@ -65,6 +74,7 @@ async function look() {
   try {
     const reply = await fetch(location.href, { signal: AbortSignal.timeout(1000 * READ_SECONDS) });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (reply.status === 401 || reply.status === 403) return signedOut();
     if (reply.status >= 500 || !$("main", page)) {
       pulse("Not live", $("#cause", page)?.textContent ?? `The gateway answered ${reply.status}.`);
     } else {
@@ -98,6 +108,7 @@ async function post(control, path, body, success) {
       signal: AbortSignal.timeout(1000 * WRITE_SECONDS),
     });
     if (reply.ok) say(success);
+    else if (reply.status === 401) say("Refused: your session has ended. Sign in again.", true);
     else say(`${reply.status < 500 ? "Refused" : "No answer"}: ${(await reply.json()).error}.`, true);
   } catch {
     say("The gateway did not answer, so this may not have taken effect.", true);
@@ -148,6 +159,7 @@ main.addEventListener("click", (click) => {
 });
 
 main.addEventListener("submit", (submit) => {
+  if (submit.target.id === "sign-in") return;
   submit.preventDefault();
   if (submit.target.id === "outcome") return saveOutcome(submit.target);
   location.search = new URLSearchParams([...new FormData(submit.target)].filter(([, value]) => value));
@@ -160,7 +172,7 @@ try {
   $("#name").value = localStorage.getItem("name") ?? "";
   $("#name").addEventListener("input", () => localStorage.setItem("name", $("#name").value));
 } catch {
-  // Storage is turned off, so the name lasts as long as the page.
+  // Storage is turned off, so the name lasts as long as the page. Or this page asks for none.
 }
 
 remember(all("[data-live]"));
