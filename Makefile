@@ -7,7 +7,7 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -68,7 +68,16 @@ release-check: $(READY)
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: bench-worker bench-tracing bench-gate bench-console bench-sdk bench-judge
+bench: bench-path bench-recovery bench-worker bench-tracing bench-gate bench-console bench-sdk bench-judge
+
+bench-path: $(READY)
+	$(BIN)/python -m benchmarks.path $(DATA)/stepshield.jsonl
+
+bench-recovery: $(READY)
+	$(BIN)/python -m benchmarks.recovery $(DATA)/stepshield.jsonl
+
+soak: $(READY)
+	$(BIN)/python -m benchmarks.soak $(DATA)/stepshield.jsonl
 
 bench-worker: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl

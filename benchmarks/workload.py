@@ -20,10 +20,10 @@ CONCURRENT_RUNS = 500
 DEADLINE_SECONDS = 300
 
 
-def renamed(runs: Sequence[Run], copies: int) -> Iterator[list[Event]]:
+def renamed(runs: Sequence[Run], copies: int, mark: str = "") -> Iterator[list[Event]]:
     """Each run's events without its outcome, `copies` times under fresh ids."""
     for copy, run in itertools.product(range(copies), runs):
-        run_id = f"{run.start.run_id}-{copy}"
+        run_id = f"{run.start.run_id}-{copy}{mark}"
         yield [replace(e, run_id=run_id) for e in run.events() if not isinstance(e, Outcome)]
 
 

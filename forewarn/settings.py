@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,6 +31,7 @@ _Seconds = Annotated[float, Meta(gt=0, le=365 * 86_400)]
 _Days = Annotated[float, Meta(gt=0, le=36_500)]
 _Text = Annotated[str, Meta(min_length=1)]
 _ORIGINS = r"^(https?://[^\s,/*]+/?(,\s*|$))+$"
+_PASSWORD = re.compile(r"://[^:]*:(.+)@")
 _PATIENCE = Patience()
 
 
@@ -94,6 +97,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if isinstance(kinds, str):
             kinds = msgspec.convert(kinds.replace(",", " ").split(), tuple[Kind, ...])
         return Mask(kinds, [*filter(None, own.splitlines())] if isinstance(own, str) else own)
+
+    @property
+    def secrets(self) -> set[str]:
+        """For the log to leave out. A very short one would blot out ordinary words."""
+        found = (_PASSWORD.search(url or "") for url in (self.kafka, self.clickhouse))
+        passwords = [match[1] for match in found if match]
+        named = {*passwords, *map(unquote, passwords), self.token, self.openai_key}
+        return {secret for secret in named if secret and len(secret) >= 6}
 
     @property
     def patience(self) -> Patience:

@@ -19,8 +19,10 @@ from forewarn.settings import Settings
 from forewarn.streams.acting.controller import Controller
 from forewarn.streams.acting.policy import Policies
 from forewarn.streams.drain import drain
+from forewarn.streams.erasures import Eraser
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka import broker as brokers
+from forewarn.streams.kafka import retention
 from forewarn.streams.recorder import Recorder
 from forewarn.streams.replies import Replies
 from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WORKER
@@ -33,6 +35,7 @@ from forewarn.streams.worker.shelf import Shelf
 _T = TypeVar("_T")
 
 _DRIFT = "drift"
+_ERASER = "eraser"
 _GATE = "gate"
 _WEBHOOKS = "webhooks"
 
@@ -145,7 +148,10 @@ async def running(
             await stack.enter_async_context(system._role(name, role, job))
 
         if history is not None and RECORDER in roles:
-            recorder = Recorder(broker, history)
+            retention.keep_for(broker, settings.topic_days)
+            eraser = Eraser(broker, history)
+            await stack.enter_async_context(system._role(_ERASER, eraser, eraser.run()))
+            recorder = Recorder(broker, history, eraser, settings.masking)
             await start_thread(RECORDER, recorder, recorder.run)
         if CONTROLLER in roles:
             webhooks = Webhooks(broker, lambda: endpoints)
@@ -159,7 +165,8 @@ async def running(
             )
             stack.push_async_callback(lineup.close)
             await lineup.start()
-            worker = Worker(broker, lineup, policies, settings.patience, settings.audit_seconds)
+            patience, mask = settings.patience, settings.masking
+            worker = Worker(broker, lineup, policies, patience, settings.audit_seconds, mask)
             await stack.enter_async_context(system._role(WORKER, worker, worker.run()))
             stack.push_async_callback(lambda: system.supervise(drain(broker, worker)))
         if history is not None and RECORDER in roles:

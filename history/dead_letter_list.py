@@ -1,5 +1,6 @@
 """The records that were refused, newest first."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -7,6 +8,7 @@ from msgspec import Struct
 from forewarn.history import paging
 from forewarn.history.paging import Page, Paging, clipped, select
 from forewarn.history.store import History
+from forewarn.schemas.records import DeadLetter
 
 CHARACTERS = 2_000
 
@@ -42,3 +44,10 @@ def list_dead_letters(history: History, asked: Paging) -> Page[ListedDeadLetter]
     letters = found[: asked.limit]
     more = found[asked.limit :]
     return Page(letters, paging.write_cursor((letters[-1].time, letters[-1].id)) if more else None)
+
+
+def find_dead_letters(history: History, ids: Sequence[str]) -> list[DeadLetter]:
+    """Whole, and oldest first. An id that history does not have is left out."""
+    where = paging.among("id", ((one,) for one in ids))
+    sql = f"SELECT * FROM private_dead_letters FINAL WHERE {where} ORDER BY {_ORDER}"
+    return select(history, DeadLetter, sql)

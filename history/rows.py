@@ -40,11 +40,11 @@ class Batch:
     """Rows on their way into history. Writing a batch twice changes nothing."""
 
     def __init__(self) -> None:
-        self._rows: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        self.rows: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._arrival = time.time_ns()
 
     def __len__(self) -> int:
-        return sum(map(len, self._rows.values()))
+        return sum(map(len, self.rows.values()))
 
     def add(self, item: Storable, received: datetime) -> None:
         """`received` stands in for a missing `time`. Raises ValueError for one out of range."""
@@ -67,12 +67,12 @@ class Batch:
         elif isinstance(item, Outcome | Feedback):
             # The latest label stands. Of two with one time, ClickHouse keeps the later insert.
             row["precedence"] = round(moment.timestamp() * 1e6)
-        self._rows[_TABLES[type(item)]].append(row)
+        self.rows[_TABLES[type(item)]].append(row)
 
     def write(self, history: History) -> None:
         """Fills the tables in a fixed order, so that a step is there before its verdict."""
         with history.client(readonly=False) as client:
             for table in _TABLES.values():
-                if rows := self._rows.get(table):
+                if rows := self.rows.get(table):
                     block = _ENCODER.encode_lines(rows)
                     client.raw_insert(table, insert_block=block, fmt="JSONEachRow")

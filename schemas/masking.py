@@ -2,12 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Literal, get_args
 
 import msgspec
 import re2
 from msgspec import Struct
+
+from forewarn.schemas.runs import Run
 
 Kind = Literal["secrets", "emails", "cards"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -46,7 +48,6 @@ _MARKS = {"secrets": b"[secret]", "emails": b"[email]", "cards": b"[card]"}
 _OWN_MARK = b"[masked]"
 _MARKED = re.compile(rb"\[(?:secret|email|card|masked)\]|\*+")
 _SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME}|(?i:authorization|^token|cookie))\Z")
-_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}|\\/")
 _DEEPEST = 200
 
 _OPTIONS = re2.Options()
@@ -78,6 +79,12 @@ class Mask:
             # Most hold nothing to mask, and one search tells.
             if self._gather(item, texts, 0) or self._holds("\n".join(texts)):
                 self._value(item, 0)
+
+    def runs(self, runs: Iterable[Run]) -> Iterator[Run]:
+        for run in runs:
+            for event in run.events() if self._patterns else ():
+                self.apply(event)
+            yield run
 
     def text(self, text: str, depth: int = 0) -> str:
         """JSON in a text stays JSON."""
@@ -150,8 +157,9 @@ class Mask:
         """Names that mask alike get a number, so that no entry is lost."""
         seen: dict[str, int] = {}
         for name, value in entries.items():
-            if self._by_key and isinstance(value, str) and _SECRET_KEY.search(name):
-                value = _mark(value.encode(errors="replace"), _MARKS["secrets"]).decode()
+            if self._by_key and type(value) in (str, int) and _SECRET_KEY.search(name):
+                text = value if isinstance(value, str) else str(value)[2:]  # room for quotes
+                value = _mark(text.encode(errors="replace"), _MARKS["secrets"]).decode() or value
             if (masked := self.text(name, depth)) != name:
                 count = seen[masked] = seen.get(masked, 0) + 1
                 name = masked if count == 1 and masked not in entries else f"{masked}{count}"

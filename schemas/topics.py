@@ -15,11 +15,13 @@ class Topics(NamedTuple):
     dead_letters: str
     shadow_verdicts: str
     notices: str
+    checkpoints: str
+    erasures: str
 
     @property
     def optional(self) -> tuple[str, ...]:
         """A cluster that lacks one of these goes without its feature."""
-        return self.shadow_verdicts, self.notices
+        return self.shadow_verdicts, self.notices, self.checkpoints, self.erasures
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -41,22 +41,28 @@ class Ingest:
     def __init__(self, broker: Broker, mask: Mask = NO_MASK) -> None:
         self.mask = mask
         self.producer = Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS, linger_ms=0)
-        self._topics = broker.topics
+        self.topics = broker.topics
         self._undelivered = 0
 
     async def publish(self, events: Sequence[Event], ask: Ask | None = None) -> None:
         """Returns once the broker has them all. After BrokerUnavailable it may have some."""
-        records = list(to_records(events, self._topics))
+        for event in events if self.mask else ():
+            self.mask.apply(event)
+        records = list(to_records(events, self.topics))
         asked = -1
         if ask is not None and records:
-            place = (self._topics.steps, run_key(events[-1].fleet, events[-1].run_id))
+            place = (self.topics.steps, run_key(events[-1].fleet, events[-1].run_id))
             asked = max(at for at, record in enumerate(records) if record[:2] == place)
         began = time.time_ns()
         await self._deliver(records, ask, asked)
         TRACING.ingested(events, began)
 
     async def publish_spans(self, spans: Sequence[Span]) -> None:
-        await self._deliver([(self._topics.steps, *one) for one in span_records.to_records(spans)])
+        await self._deliver([(self.topics.steps, *one) for one in span_records.to_records(spans)])
+
+    async def publish_record(self, topic: str, key: bytes, value: bytes) -> None:
+        """For one of our own, which has been on that topic before."""
+        await self._deliver([(topic, key, value)])
 
     async def _deliver(
         self, records: Sequence[tuple[str, bytes, bytes]], ask: Ask | None = None, asked: int = -1

@@ -51,6 +51,8 @@ RELOADS = Counter("forewarn_settings_reloads", "Edits of the settings file.", ["
 PAUSED_RUNS = Gauge("forewarn_paused_runs", "Runs that this worker holds paused.")
 DEAD_LETTERS = Counter("forewarn_dead_letters", "Records that were refused, whole or in part.")
 ROWS = Counter("forewarn_recorded_rows", "Rows that this recorder wrote to history.")
+ERASED_ROWS = Counter("forewarn_erased_rows", "Rows that a tombstone kept out of history.")
+CHECKPOINTS = Counter("forewarn_checkpoints", "Checkpoints of long-lived runs that were written.")
 LOST = Counter(
     "forewarn_lost_records", "Records that the broker dropped before a worker read them."
 )

@@ -9,9 +9,11 @@ from forewarn.history.rows import Batch
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Decision, Enforcement, LabelEvent
+from forewarn.schemas.masking import Mask
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
 from forewarn.streams import metrics
+from forewarn.streams.erasures import Eraser
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
 from forewarn.streams.kafka.producer import require_delivery
@@ -25,7 +27,7 @@ _LONGEST_PAUSE_SECONDS = 5
 
 
 class Recorder(BatchConsumer):
-    def __init__(self, broker: Broker, history: History) -> None:
+    def __init__(self, broker: Broker, history: History, eraser: Eraser, mask: Mask) -> None:
         topics = self._names = broker.topics
         self._decoders: dict[str, msgspec.json.Decoder[Any]] = {
             topics.verdicts: msgspec.json.Decoder(Verdict),
@@ -36,6 +38,8 @@ class Recorder(BatchConsumer):
             topics.notices: msgspec.json.Decoder(Notice),
         }
         self._history = history
+        self._eraser = eraser
+        self._mask = mask
         recorded = [topics.steps, topics.outcomes, *filter(broker.has, self._decoders)]
         super().__init__(broker, RECORDER, recorded, linger=0.2)
         if history.identity:
@@ -46,7 +50,7 @@ class Recorder(BatchConsumer):
         batch = Batch()
         for record in records:
             if causes := self._add(batch, record):
-                self.producer.send_dead_letter(record, causes, require_delivery)
+                self.producer.send_dead_letter(record, causes, require_delivery, self._mask)
         if len(batch):
             self._write(batch)
 
@@ -63,6 +67,8 @@ class Recorder(BatchConsumer):
             return []
         events, refusals = read_events(record.value)
         received = record.time
+        for event in events if self._mask else ():  # a producer may have gone past the gateway
+            self._mask.apply(event)
         if record.topic == self._names.steps:
             # The worker writes this topic's dead letters, and turns answers into interventions.
             for event in events:
@@ -82,7 +88,11 @@ class Recorder(BatchConsumer):
         pause = 0.2
         while True:
             try:
-                batch.write(self._history)
+                if not self._eraser.ready.wait(_LONGEST_PAUSE_SECONDS):
+                    raise ForewarnError(self._eraser.fault or "it is reading the erasures")
+                with self._eraser.writing:
+                    metrics.ERASED_ROWS.inc(self._eraser.ledger.screen(batch))
+                    batch.write(self._history)
             except (ForewarnError, OSError) as error:
                 if self.fault is None:
                     log.warning("history takes no rows, and the recorder keeps trying: %s", error)

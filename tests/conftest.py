@@ -37,7 +37,7 @@ def _lane(item):
         return "failures"
     if "enforcing" in item.fixturenames:
         return "enforcing"
-    if item.path.match("tests/pipeline/*") or "kafka" in item.fixturenames:
+    if item.path.match("tests/pipeline/*") or "cluster" in item.fixturenames:
         return "pipeline"
     return None
 
@@ -76,11 +76,19 @@ def kafka_jars():
 
 
 @pytest.fixture(scope="session")
-def kafka(kafka_jars, tmp_path_factory):
-    """The address of an Apache Kafka that the tests share, each under its own topic prefix."""
-    port = free_port()
-    with apache_kafka(tmp_path_factory.mktemp("kafka"), port):
-        yield f"127.0.0.1:{port}"
+def cluster(kafka_jars, tmp_path_factory):
+    """An Apache Kafka that the tests share, each under its own topic prefix."""
+    from tests.support.secured import listener
+
+    folder, port = tmp_path_factory.mktemp("kafka"), free_port()
+    found, properties = listener(folder, port, free_port())
+    with apache_kafka(folder, port, properties):
+        yield found
+
+
+@pytest.fixture(scope="session")
+def kafka(cluster):
+    return cluster.plain
 
 
 @pytest.fixture(scope="session")

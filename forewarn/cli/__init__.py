@@ -1,17 +1,19 @@
 """The command line. A command imports its heavy parts when it runs, so the others start quickly."""
 
-import logging
 import sys
 from typing import Any
 
 import click
 
+from forewarn.cli import logs
 from forewarn.cli.audit import audit
 from forewarn.cli.calibrate import calibrate
 from forewarn.cli.curate import curate
+from forewarn.cli.dead_letters import dead_letters
 from forewarn.cli.decide import decide, feedback
 from forewarn.cli.doctor import doctor
 from forewarn.cli.drift import drift
+from forewarn.cli.erase import erase
 from forewarn.cli.evaluate import evaluate
 from forewarn.cli.export import export
 from forewarn.cli.judge import judge
@@ -27,13 +29,10 @@ from forewarn.cli.select import select
 from forewarn.cli.serve_model import serve_model
 from forewarn.cli.signals import clean_up_on_sigterm
 from forewarn.cli.suspects import suspects
+from forewarn.cli.token import token
 from forewarn.cli.train import train
 from forewarn.cli.up import up
 from forewarn.schemas.errors import ForewarnError
-
-# The libraries report each retry, with a traceback. What matters of that reaches us as an error.
-_HEARD = ("forewarn", "asyncio", "aiohttp.server")
-_FAUST_SUBCLASSES = "forewarn.streams.worker.faust_driver"
 
 
 class _Commands(click.Group):
@@ -51,14 +50,7 @@ class _Commands(click.Group):
 def main(verbose: bool) -> None:
     """Audit a fleet of LLM agents while they run."""
     clean_up_on_sigterm()
-    handler = logging.StreamHandler()
-    if not verbose:
-        handler.addFilter(lambda r: r.name.startswith(_HEARD) and r.name != _FAUST_SUBCLASSES)
-    logging.basicConfig(
-        level=logging.INFO if verbose else logging.WARNING,
-        format="%(asctime)s %(levelname)s %(name)s: %(message)s",
-        handlers=[handler],
-    )
+    logs.begin(verbose=verbose)
 
 
 for _command in (
@@ -85,6 +77,9 @@ for _command in (
     drift,
     judge,
     serve_model,
+    token,
+    erase,
+    dead_letters,
     doctor,
 ):
     main.add_command(_command)

@@ -28,7 +28,8 @@ def audit(files: tuple[Path, ...], config: Path | None, as_json: bool, **flags: 
     bundle, bad, out = settings.load_bundle(), BadInput(), console()
     runs = steps = alarms = 0
     causes: Counter[str] = Counter()
-    for run, verdicts, alarm in audit_runs(bundle, read_runs(files, bad), settings.model):
+    masked = settings.masking.runs(read_runs(files, bad))
+    for run, verdicts, alarm in audit_runs(bundle, masked, settings.model):
         runs, steps, alarms = runs + 1, steps + len(verdicts), alarms + (alarm is not None)
         causes.update(verdict.cause for verdict in verdicts if verdict.cause)
         if as_json:

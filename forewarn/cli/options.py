@@ -31,7 +31,9 @@ clickhouse = click.option(
     "--clickhouse", metavar="URL", help="A ClickHouse server: http://USER:PASSWORD@HOST:8123/DB."
 )
 kafka = click.option(
-    "--kafka", metavar="HOST:PORT", help="A Kafka cluster, in place of the embedded broker."
+    "--kafka",
+    metavar="HOST:PORT",
+    help="A Kafka cluster, in place of the embedded broker. Or sasl_ssl://USER:PASSWORD@HOST:PORT.",
 )
 triton = click.option(
     "--triton", metavar="HOST:PORT", help="The model's Triton server, or several with commas."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from forewarn.cli import options
+from forewarn.cli import logs, options
 from forewarn.cli.output import print_json
 from forewarn.cli.signals import run_until_signal
 from forewarn.streams.roles import GATEWAY, ROLES
@@ -23,7 +23,8 @@ _REPORT_SECONDS = 5
 
 
 @click.command()
-@click.option("--port", type=int, help="On loopback. 8470 by default, and 0 for any free one.")
+@click.option("--host", metavar="ADDRESS", help="127.0.0.1 by default. Any other needs `tokens`.")
+@click.option("--port", type=int, help="8470 by default, and 0 for any free one.")
 @click.option("--grpc-port", type=int, help="Also take OTLP over gRPC, whose usual port is 4317.")
 @options.data
 @options.config
@@ -46,6 +47,7 @@ def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any)
 
     reloader = Reloader(config, flags) if config else None
     settings, roles = load_settings(config, flags), roles or ROLES
+    logs.for_roles(settings, roles)
 
     async def serve() -> None:
         from forewarn.system import running

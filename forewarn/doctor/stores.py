@@ -16,6 +16,7 @@ from forewarn.schemas.topics import Topics
 from forewarn.schemas.wording import counted
 from forewarn.settings import Settings
 from forewarn.streams.kafka import broker
+from forewarn.streams.kafka.address import Address
 
 _COUNT = "SELECT count() AS steps FROM steps"
 
@@ -38,19 +39,18 @@ async def _broker(settings: Settings) -> Result:
         with broker.embedded(settings.topic_prefix):
             return Result("broker", "answers", "ok", "embedded, so a crash loses what is in flight")
     counts = await asyncio.to_thread(broker.inspect, settings.kafka, settings.topic_prefix)
+    servers = Address.parse(settings.kafka).servers
     topics = Topics.with_prefix(settings.topic_prefix)
     if missing := [topic for topic in topics if topic not in counts]:
-        detail = f"Kafka at {settings.kafka} lacks {', '.join(missing)}: `forewarn up` creates them"
+        detail = f"Kafka at {servers} lacks {', '.join(missing)}: `forewarn up` creates them"
         return Result("broker", "answers", "warning", detail)
-    detail = (
-        f"Kafka at {settings.kafka}, with {counted(counts[topics.steps], 'partition')} of steps"
-    )
+    detail = f"Kafka at {servers}, with {counted(counts[topics.steps], 'partition')} of steps"
     return Result("broker", "answers", "ok", detail)
 
 
 async def _history(settings: Settings) -> Result:
     if settings.url:
-        async with connected(settings.url) as client:
+        async with connected(settings.url, settings) as client:
             name, row = settings.url, await client.query(_COUNT)
     else:
         try:
@@ -78,7 +78,7 @@ async def _bundles(settings: Settings) -> Result:
 
 
 async def _gateway(settings: Settings) -> Result:
-    async with connected(settings.url or "") as client:
+    async with connected(settings.url or "", settings) as client:
         faults = await client.faults()
     if faults:
         detail = "; ".join(f"{role}: {fault}" for role, fault in faults.items())

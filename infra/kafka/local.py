@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import click
@@ -79,14 +79,21 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def apache_kafka(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """Serves 127.0.0.1:`port` from `folder`, with the topics that an earlier start left there."""
+def apache_kafka(
+    folder: Path, port: int, more: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Serves 127.0.0.1:`port` from `folder`, with the topics that an earlier start left there.
+
+    `more` are properties. One that it has already, such as `listeners`, is added to.
+    """
     java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{fetch_jars()}/*"]
     if is_listening(port):
         raise KafkaFailed(f"port {port} is in use")
     folder.mkdir(parents=True, exist_ok=True)
     config, log = str(folder / "server.properties"), folder / "server.log"
     properties = _properties(folder, port)
+    for name, value in (more or {}).items():
+        properties[name] = f"{properties[name]},{value}" if name in properties else value
     Path(config).write_text("".join(f"{k}={v}\n" for k, v in properties.items()), encoding="utf-8")
     with log.open("wb") as output:
         if not (folder / "log" / "meta.properties").exists():

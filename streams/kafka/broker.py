@@ -14,6 +14,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.topics import Topics
+from forewarn.streams.kafka.address import PLAIN, Address, Security
 from forewarn.streams.kafka.window import Window
 from forewarn.streams.roles import CONTROLLER, RECORDER, WORKER
 
@@ -21,6 +22,7 @@ CONNECT_SECONDS = 8
 REQUEST_SECONDS = 10
 SESSION_SECONDS = 10
 """How long a dead role's partitions wait for another."""
+REPLY_SECONDS = 600
 OUTAGE_SECONDS = 300
 """A role that cannot reach the broker for this long exits. It has acknowledged nothing."""
 
@@ -40,6 +42,7 @@ class Broker:
     """Each topic's number of partitions."""
     window: Window | None = None
     """Set for the embedded broker alone."""
+    security: Security = PLAIN
 
     @property
     def topics(self) -> Topics:
@@ -61,7 +64,7 @@ class Broker:
         return confluent_kafka.murmur2(key, self.partitions[topic])
 
     def client_config(self) -> dict[str, Any]:
-        return _client_config(self.servers)
+        return _client_config(Address(self.servers, self.security))
 
     def consumer(self, role: str, **config: Any) -> confluent_kafka.Consumer:
         """A consumer in a role's group, which commits only when it is told to."""
@@ -78,28 +81,31 @@ class Broker:
         return confluent_kafka.Consumer(self.client_config() | settings | config)
 
 
-def connect(servers: str, prefix: str, partitions: int) -> Broker:
+def connect(where: str, prefix: str, partitions: int) -> Broker:
     """Reaches a cluster, and creates the topics that it lacks with `partitions` each."""
-    topics = Topics.with_prefix(prefix)
-    admin = AdminClient(_client_config(servers))
-    counts = partition_counts(admin, servers, topics)
+    topics, address = Topics.with_prefix(prefix), Address.parse(where)
+    (admin, counts), servers = _signed_in(address, topics), address.servers
     if missing := [topic for topic in topics if topic not in counts]:
         partitions = counts.get(topics.steps) or counts.get(topics.verdicts, partitions)
-        expected = set(topics) - _create(admin, missing, partitions, topics.optional)
+        expected = set(topics) - _create(admin, missing, partitions, topics)
         deadline = time.monotonic() + REQUEST_SECONDS
         while expected.difference(counts := partition_counts(admin, servers, topics)):
             if time.monotonic() > deadline:
                 raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
             time.sleep(0.1)
-    return Broker(servers, prefix, _matching(counts, topics))
+    return Broker(servers, prefix, _matching(counts, topics), security=address.security)
 
 
-def inspect(servers: str, prefix: str) -> dict[str, int]:
+def inspect(where: str, prefix: str) -> dict[str, int]:
     """The partitions of the topics that exist. It creates none."""
     topics = Topics.with_prefix(prefix)
-    return _matching(
-        partition_counts(AdminClient(_client_config(servers)), servers, topics), topics
-    )
+    return _matching(_signed_in(Address.parse(where), topics)[1], topics)
+
+
+def lasting(seconds: float) -> dict[str, str]:
+    """A topic's settings. Kafka deletes only whole segments, so they must end in time too."""
+    kept = max(1, round(1000 * seconds))
+    return {"retention.ms": str(kept), "segment.ms": str(min(kept, 86_400_000))}
 
 
 @contextlib.contextmanager
@@ -114,7 +120,8 @@ def embedded(prefix: str) -> Iterator[Broker]:
             for topic in topics
         }
         (node,) = host.list_topics(timeout=CONNECT_SECONDS).brokers.values()
-        readers = {topic: [RECORDER] for topic in topics if topic != topics.replies}
+        unrecorded = (topics.replies, topics.checkpoints, topics.erasures)
+        readers = {topic: [RECORDER] for topic in topics if topic not in unrecorded}
         readers[topics.steps].append(WORKER)
         readers[topics.alarms].append(CONTROLLER)
         yield Broker(f"{node.host}:{node.port}", prefix, counts, Window(readers))
@@ -143,15 +150,41 @@ def _matching(counts: dict[str, int], topics: Topics) -> dict[str, int]:
     return counts
 
 
-def _client_config(servers: str) -> dict[str, Any]:
-    return {"bootstrap.servers": servers, "client.id": "forewarn", "logger": _CLIENT_LOG}
+def _client_config(address: Address) -> dict[str, Any]:
+    return address.librdkafka | {"client.id": "forewarn", "logger": _CLIENT_LOG}
 
 
-def _create(
-    admin: AdminClient, topics: list[str], partitions: int, optional: tuple[str, ...]
-) -> set[str]:
+def _signed_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str, int]]:
+    """The client keeps trying after a refusal, and tells the cause only to a callback."""
+    errors: list[KafkaError] = []
+    admin = AdminClient(_client_config(address) | {"error_cb": errors.append})
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(KafkaException):
+            admin.list_topics(timeout=0.5)
+            return admin, partition_counts(admin, address.servers, topics)
+        admin.poll(0)
+        for error in errors:
+            if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+                cause = error.str().partition(": ")[2].partition(" (after")[0]
+                raise ForewarnError(f"cannot sign in to Kafka at {address.servers}: {cause}")
+    dropped = any("Disconnected" in error.str() for error in errors)
+    advice = ". It hangs up, so it may want another protocol, such as sasl_ssl://" * dropped
+    raise BrokerUnavailable(
+        f"cannot reach Kafka at {address.servers}: no answer within {CONNECT_SECONDS} s{advice}"
+    )
+
+
+def _create(admin: AdminClient, names: list[str], partitions: int, topics: Topics) -> set[str]:
     """Returns the optional ones that were refused."""
-    requests = [NewTopic(topic, num_partitions=partitions) for topic in topics]
+    configs = {
+        topics.replies: lasting(REPLY_SECONDS),
+        topics.erasures: {"cleanup.policy": "compact"},
+    }
+    requests = [
+        NewTopic(name, 1 if name == topics.erasures else partitions, config=configs.get(name, {}))
+        for name in names
+    ]
     refused = {}
     for topic, result in admin.create_topics(requests, request_timeout=REQUEST_SECONDS).items():
         try:
@@ -164,7 +197,7 @@ def _create(
             f"Kafka would not create the topics ({next(iter(refused.values()))}). "
             f"Create these with {partitions} partitions each: {', '.join(refused)}"
         )
-        if refused.keys() - optional:
+        if refused.keys() - topics.optional:
             raise ForewarnError(message)
         log.warning("%s. Until then and a restart, nothing is written to them", message)
     return set(refused)

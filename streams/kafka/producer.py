@@ -10,6 +10,7 @@ import confluent_kafka
 import msgspec
 from confluent_kafka import KafkaError, Message
 
+from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.streams import metrics
 from forewarn.streams.asks import HEADER
 from forewarn.streams.kafka.broker import OUTAGE_SECONDS, Broker, BrokerUnavailable
@@ -89,8 +90,10 @@ class Producer:
                 self._send_counted(window, place, record)
         self._has_work.set()
 
-    def send_dead_letter(self, record: Record, causes: list[str], on_delivery: OnDelivery) -> None:
-        letter = record.dead_letter(causes)
+    def send_dead_letter(
+        self, record: Record, causes: list[str], on_delivery: OnDelivery, mask: Mask = NO_MASK
+    ) -> None:
+        letter = record.dead_letter(causes, mask)
         self.send(self._dead_letters, letter.id.encode(), msgspec.json.encode(letter), on_delivery)
         metrics.DEAD_LETTERS.inc()
 

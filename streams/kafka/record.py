@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 from confluent_kafka import Message
 
 from forewarn.schemas.fields import to_moment
+from forewarn.schemas.masking import Mask
 from forewarn.schemas.records import DeadLetter
 from forewarn.streams.asks import HEADER
 
@@ -28,6 +29,8 @@ class Record(NamedTuple):
     timestamp: float
     """In seconds. Producers set it, so it may be anything."""
     ask: bytes | None = None
+    passed: int = 0
+    """In a checkpoint: the bytes of the log before it that were left out."""
 
     @classmethod
     def of(cls, message: Message) -> Self:
@@ -48,17 +51,17 @@ class Record(NamedTuple):
         except ValueError:
             return datetime.now(UTC)
 
-    def dead_letter(self, causes: list[str]) -> DeadLetter:
+    def dead_letter(self, causes: list[str], mask: Mask) -> DeadLetter:
         more = [f"and {len(causes) - _CAUSES:,} more"] if len(causes) > _CAUSES else []
         return DeadLetter(
             # With the timestamp, since offsets start again with each embedded broker.
             id=f"{self.topic}/{self.partition}/{self.offset}/{round(self.timestamp * 1000)}",
             time=datetime.now(UTC),
-            cause="; ".join(causes[:_CAUSES] + more),
+            cause=mask.text("; ".join(causes[:_CAUSES] + more)),
             topic=self.topic,
             partition=self.partition,
             offset=self.offset,
-            key=self.key[:_KEY_BYTES],
-            value=self.value[:DEAD_LETTER_BYTES],
+            key=mask.raw(self.key)[:_KEY_BYTES],
+            value=mask.raw(self.value)[:DEAD_LETTER_BYTES],
             size=len(self.value),
         )

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from confluent_kafka import KafkaError, Message
 
+from forewarn.schemas.masking import NO_MASK
 from forewarn.schemas.records import Intervention, Notice
 from forewarn.streams import metrics as shared_metrics
 from forewarn.streams.kafka.broker import Broker
@@ -166,7 +167,7 @@ class Sender:
             self._buried[topic, message.partition() or 0] = message.offset() or 0
 
         topic = self._broker.topics.dead_letters
-        letter = record.dead_letter([f"the webhook {self._name} did not get it: {cause}"])
+        letter = record.dead_letter([f"the webhook {self._name} did not get it: {cause}"], NO_MASK)
         letter.id += f"/webhooks/{self._name}"
         self._producer.send(topic, letter.id.encode(), msgspec.json.encode(letter), landed)
         while len(self._producer):

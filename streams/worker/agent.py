@@ -11,9 +11,11 @@ from aiokafka.errors import KafkaError
 from faust.types import TP, StreamT
 
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.masking import Mask
 from forewarn.streams import metrics
 from forewarn.streams.acting.policy import Policies
 from forewarn.streams.asks import LONGEST_WAIT_SECONDS
+from forewarn.streams.erasures import LOOK_SECONDS, Heard
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
@@ -22,6 +24,7 @@ from forewarn.streams.watch import SILENCE_SECONDS
 from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.faust_driver import App, records
 from forewarn.streams.worker.lineup import Lineup
+from forewarn.streams.worker.screen import Screen
 from forewarn.streams.worker.tenure import Tenure
 from forewarn.streams.worker.timers import Patience
 
@@ -44,6 +47,7 @@ class Worker:
         policies: Policies,
         patience: Patience,
         audit_seconds: float,
+        mask: Mask,
     ) -> None:
         topics = broker.topics
         downstream = [topic for topic in topics if topic != topics.steps]
@@ -51,8 +55,10 @@ class Worker:
         replier = Producer(broker, deadline=LONGEST_WAIT_SECONDS, linger_ms=0)
         shadower = Producer(broker, paced=downstream, linger_ms=_LINGER_MS)
         scanner = Scanner(broker, WORKER)
+        self._erased = Heard(broker, scanner)
+        clients, screen = (producer, replier, shadower, scanner), Screen(mask, self._erased)
         self._equipment = Equipment(
-            broker, lineup, policies, patience, audit_seconds, producer, replier, shadower, scanner
+            broker, lineup, policies, patience, audit_seconds, *clients, screen
         )
         self._topic = topics.steps
         self._tenure: Tenure | None = None
@@ -121,7 +127,17 @@ class Worker:
         except Exception as error:  # Faust would restart the agent, on a state half changed
             self._fail(error)
 
+    async def _follow_erasures(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            if await self._erased.catch_up() and self._tenure is not None:
+                for partition in self._tenure.partitions.values():
+                    partition.forget_erased()
+
     async def _faust(self) -> None:
+        await self._erased.catch_up()  # before the first record
+        following = self._spawn(self._follow_erasures())
+        self._ended.add_done_callback(lambda _: following.cancel())
         await self._app.start()
         await self._app.wait_until_stopped()
         raise ForewarnError(f"the worker's Faust app stopped: {self._app.crash_reason!r}")

@@ -1,12 +1,13 @@
 """What a worker has that outlasts a rebalance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from forewarn.streams.acting.policy import Policies
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.worker.lineup import Lineup
+from forewarn.streams.worker.screen import Screen
 from forewarn.streams.worker.timers import Patience
 
 
@@ -21,5 +22,6 @@ class Equipment:
     replier: Producer
     """For replies, which must not wait for a batch to fill."""
     shadower: Producer
-    """For shadow verdicts, whose backlog must hold nothing up."""
+    """For shadow verdicts and checkpoints, whose backlog must hold nothing up."""
     scanner: Scanner
+    screen: Screen = field(default_factory=Screen)

@@ -17,8 +17,10 @@ from aiokafka.structs import OffsetAndMetadata
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ChannelT, StreamT
+from faust.types.auth import CredentialsT
 from mode import ServiceT
 
+from forewarn.streams.kafka.address import Security
 from forewarn.streams.kafka.broker import SESSION_SECONDS, Broker
 from forewarn.streams.kafka.record import Record, ask_in
 
@@ -134,6 +136,7 @@ async def records(stream: StreamT[bytes]) -> AsyncIterator[Record]:
 def tuned_settings(broker: Broker) -> dict[str, Any]:
     return {
         "broker": [f"kafka://{server.strip()}" for server in broker.servers.split(",")],
+        "broker_credentials": _credentials(broker.security),
         "env_prefix": "FOREWARN_FAUST",  # or a BROKER_URL meant for another program would win
         "key_serializer": "raw",
         "value_serializer": "raw",
@@ -150,6 +153,17 @@ def tuned_settings(broker: Broker) -> dict[str, Any]:
         "broker_heartbeat_interval": 1,
         "consumer_auto_offset_reset": "earliest",
     }
+
+
+def _credentials(security: Security) -> CredentialsT | None:
+    if security.user:
+        return faust.SASLCredentials(
+            username=security.user,
+            password=security.password,
+            ssl_context=security.tls,
+            mechanism=security.mechanism,
+        )
+    return faust.SSLCredentials(tls) if (tls := security.tls) else None
 
 
 def _no_monitor() -> faust.Monitor:

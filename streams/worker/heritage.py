@@ -3,32 +3,35 @@
 from msgspec.structs import replace
 
 from forewarn.schemas.events import Start, Step
-from forewarn.schemas.payloads import read_events
 from forewarn.schemas.topics import run_key
 from forewarn.serving.prefix import Prefix
-from forewarn.streams.kafka.scanner import Scanner
+from forewarn.streams.worker.checkpoints import Log
+from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.run import Inherit, Run
+from forewarn.streams.worker.screen import is_blank
 
 INHERITED_BYTES = 64 * 2**20
 
 
-async def inherit(run: Run, work: Inherit, scanner: Scanner, topic: str) -> None:
+async def inherit(run: Run, work: Inherit, kit: Equipment) -> None:
     """A worker keeps no step's text, so it reads them again. The auditor scores none."""
     heir, key = work.start, run_key(work.start.fleet, work.start.run_id)
     starts: dict[int, Start] = {}
     steps: dict[tuple[int, int], Step] = {}
     size = 0
-    async for record in scanner.read(topic, work.partition, work.offsets.start, work.offsets.stop):
+    carried = work.checkpoint is not None and work.offsets.start < work.checkpoint.steps
+    log = await Log.open(kit, work.partition, work.checkpoint if carried else None)
+    async for record in log.steps(work.offsets.start, work.offsets.stop):
         if record.key != key and heir.run_id.encode() not in record.value:
             continue
         if (size := size + len(record.value)) > INHERITED_BYTES:
             break
-        for event in read_events(record.value)[0]:
+        for event in kit.screen.read(record)[0]:
             if (event.fleet, event.run_id) != (heir.fleet, heir.run_id):
                 continue
             if isinstance(event, Start):
                 starts.setdefault(event.attempt, event)
-            elif isinstance(event, Step) and event.phase == "done":
+            elif isinstance(event, Step) and event.phase == "done" and not is_blank(event):
                 steps.setdefault((event.attempt, event.step), event)
 
     if (parent := starts.get(heir.attempt - 1)) is not None:

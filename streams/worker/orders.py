@@ -78,6 +78,12 @@ class Orders:
         self.overruled, self.halt = True, earlier.halt
         self.pauses.clear()
 
+    def forget_reasons(self) -> None:
+        pauses = (pause.decision for pause in self.pauses.values())
+        for decision in (*pauses, *self.warnings.values(), *self._answers.values(), self.halt):
+            if decision is not None:
+                decision.reason = None
+
     def note(self, enforcement: Enforcement) -> None:
         if enforcement.action == "warn":
             self.warnings.pop(enforcement.alarm_id or "", None)

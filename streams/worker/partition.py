@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from forewarn.schemas.events import Decision, End, Enforcement, Event, LabelEvent, Step
 from forewarn.schemas.ids import RunKey, alarm_origin
-from forewarn.schemas.payloads import read_events
 from forewarn.schemas.topics import run_key
 from forewarn.serving.bundle import Bundle
 from forewarn.streams.acting.policy import Policies
@@ -21,12 +20,15 @@ from forewarn.streams.spans.records import Passage
 from forewarn.streams.worker import ordering
 from forewarn.streams.worker.orders import Orders
 from forewarn.streams.worker.pins import Pins
-from forewarn.streams.worker.progress import Marks, Progress
+from forewarn.streams.worker.progress import Marks, Pointer, Progress
 from forewarn.streams.worker.run import Answered, Expired, Inherit, Question, Run, Work
-from forewarn.streams.worker.timers import TIMER_KEY, TIMERS, Patience, Timer
+from forewarn.streams.worker.screen import Screen, is_blank
+from forewarn.streams.worker.timers import Patience, Timer, read_timers
 
 EXPIRY = "deadline"
 """Who decides about a pause that nobody has answered."""
+
+_OF_A_STEP = (ordering.Audit, ordering.Refuse)
 
 
 class Taken(NamedTuple):
@@ -48,6 +50,7 @@ class Partition:
         patience: Patience,
         start: Marks,
         pins: Pins,
+        screen: Screen,
     ) -> None:
         """`home` gives a key's partition."""
         self.number = number
@@ -61,9 +64,13 @@ class Partition:
         self.pins = pins
         self.spans = Spans(patience)
         self._home = home
-        self._bytes = 0
+        self._screen = screen
+        self.checkpoint: Pointer | None = None
+        self.bytes = self.floor = 0
+        """Of the log so far, and of those the ones that the checkpoint spares a rebuild."""
+        self._bytes_before = 0
         self._holding: OrderedDict[Run, int] = OrderedDict()
-        """The runs that hold steps, each with `_bytes` when its gap opened. Oldest first."""
+        """The runs that hold steps, each with `bytes` when its gap opened. Oldest first."""
         self._heirs: set[Run] = set()
         """The runs that need the log from before their own start."""
         self._patience = patience
@@ -71,31 +78,39 @@ class Partition:
     def take(self, record: Record, now: float) -> Taken:
         """Folds the next record. `now` sets when timers fall due, and decides nothing else."""
         self.position = record.offset + 1
-        self._bytes += len(record.value)
+        self.floor += record.passed
+        self._bytes_before = self.bytes + record.passed
+        self.bytes = self._bytes_before + len(record.value)
         taken = Taken([], [], [])
         while self._holding:
             run, since = next(iter(self._holding.items()))
-            if self._bytes - since <= self._patience.gap_bytes:
+            if self.bytes - since <= self._patience.gap_bytes:
                 break
             self._move(run, ordering.give_up(run.order), now, taken)
-        if record.key == TIMER_KEY:
-            try:
-                timers = TIMERS.decode(record.value)
-            except (ValueError, RecursionError):
-                pass  # anyone may have used the key, so the value is read as events
-            else:
-                for timer in timers:
-                    self._take_timer(timer, now, taken)
-                return taken
-        elif record.key.startswith(SPANS_KEY):
+        if (timers := read_timers(record)) is not None:
+            for timer in timers:
+                self._take_timer(timer, now, taken)
+            return taken
+        if record.key.startswith(SPANS_KEY):
             passages, steps, refused = self.spans.take(record, now)
+            if self._screen.tombstones:
+                erases, time = self._screen.erases, record.timestamp
+                passages = [p for p in passages if not erases(p.fleet, p.run_id, time)]
+                steps = [e for e in steps if not erases(e.fleet, e.run_id, time)]
             return Taken(taken.work, steps, refused, passages)
-        events, refusals = read_events(record.value)
+        events, refusals = self._screen.read(record)
         taken.refused.extend(map(str, refusals))
         ask = read_ask(record.ask) if record.ask and not refusals else None
         for event in events:
             self._take_event(event, record, ask if event is events[-1] else None, now, taken)
+            if (run := self.runs.get((event.fleet, event.run_id, event.attempt))) is not None:
+                run.size += len(record.value) // len(events)
         return taken
+
+    def forget_erased(self) -> None:
+        for run in self.runs.values() if self._screen.tombstones else ():
+            if self._screen.erases(*run.key[:2], run.began):
+                run.forget_text()
 
     def rebuild_from(self) -> Marks:
         marks = Marks(self.position, self.progress.verdicts_end)
@@ -163,10 +178,13 @@ class Partition:
         else:
             if run is None:
                 run = self.runs[key] = self._new_run(key, offset)
+                run.began, run.bytes_before = record.timestamp, self._bytes_before
                 self.open_runs += 1
-                if event.attempt:
-                    self._pass_on_stop((event.fleet, event.run_id, event.attempt - 1))
+                if earlier := self.runs.get((event.fleet, event.run_id, event.attempt - 1)):
+                    run.offsets = earlier.offsets
+                    self._pass_on_stop(earlier.key)
             run.last = offset
+            self._concerns(run)
             self._move(run, ordering.fold(run.order, event), now, taken)
         if isinstance(event, Step) and event.phase == "pending" and run is not None:
             reused = run.reuses_number(event)
@@ -194,7 +212,9 @@ class Partition:
                 answer = replace(answer, action="none", reason=reason)
             work = Answered(ask, forgotten) if ask else answer
             taken.work.append((self._new_run(key, record.offset), work))
-        elif isinstance(answer, Enforcement):
+            return
+        self._concerns(run)
+        if isinstance(answer, Enforcement):
             if run.orders is not None:
                 run.orders.note(answer)
             taken.work.append((run, answer))
@@ -234,6 +254,7 @@ class Partition:
         run = self.runs.get(timer.run)
         if run is None:
             return
+        self._concerns(run)
         if timer.type == "gap" and timer.mark == run.order.next:
             self._move(run, ordering.give_up(run.order), now, taken)
         elif timer.type == "expire" and timer.mark == run.last:
@@ -254,8 +275,14 @@ class Partition:
         if begin.start is None or not begin.start.from_step or parent is None:
             return begin
         run.opened = run.opened._replace(steps=min(run.opened.steps, parent.opened.steps))
+        run.bytes_before, run.size = min(run.bytes_before, parent.bytes_before), parent.size
         self._heirs.add(run)
-        return Inherit(begin.start, self.number, range(run.opened.steps, self.position))
+        offsets = range(run.opened.steps, self.position)
+        return Inherit(begin.start, self.number, offsets, self.checkpoint)
+
+    def _concerns(self, run: Run) -> None:
+        if not run.offsets or run.offsets[-1] != self.position - 1:
+            run.offsets.append(self.position - 1)
 
     def _new_run(self, key: RunKey, offset: int) -> Run:
         return Run(key, Marks(offset, self.progress.verdicts_end), self.bundle_for(key))
@@ -264,12 +291,14 @@ class Partition:
         before, (after, effects) = run.order, folded
         run.order = after
         for effect in effects:
+            if isinstance(effect, _OF_A_STEP) and is_blank(effect.step):
+                continue
             work = self._inheriting(run, effect) if type(effect) is ordering.Begin else effect
             taken.work.append((run, work))
         if before.held and (not after.held or before.next != after.next):
             del self._holding[run]
         if after.held:
-            self._holding.setdefault(run, self._bytes)
+            self._holding.setdefault(run, self.bytes)
         if after.closed:
             self.open_runs -= not before.closed
             run.due = now + self._patience.closed_seconds

@@ -19,6 +19,17 @@ class Marks(NamedTuple):
     verdicts: int
 
 
+class Pointer(Struct, frozen=True):
+    """Where a checkpoint's pieces lie, and the offsets up to which it stands for the log."""
+
+    id: str
+    partition: int
+    first: int
+    end: int
+    steps: int
+    verdicts: int
+
+
 class Bookmark(Struct, frozen=True):
     """A commit's metadata: from where a rebuild must read.
 
@@ -29,6 +40,7 @@ class Bookmark(Struct, frozen=True):
     verdicts: int = 0
     beat: float = 0
     version: Literal[1] = 1
+    checkpoint: Pointer | None = None
 
 
 def write_bookmark(bookmark: Bookmark) -> str:

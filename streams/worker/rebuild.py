@@ -12,6 +12,7 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.ids import RunKey, verdict_id
 from forewarn.serving.bundle import Bundle
 from forewarn.streams import metrics
+from forewarn.streams.worker.checkpoints import Log
 from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.findings import FullVerdict
 from forewarn.streams.worker.heritage import inherit
@@ -45,13 +46,17 @@ async def rebuild(number: int, kit: Equipment, lost: set[str]) -> Partition:
     if committed < 0 or committed > steps.stop:  # no worker has read this topic
         committed = steps.start
     bookmark = read_bookmark(metadata)
-    start = Marks(max(bookmark.steps, steps.start), max(bookmark.verdicts, verdicts.start))
+    source = await Log.open(kit, number, bookmark.checkpoint)
+    start = Marks(bookmark.steps, bookmark.verdicts)
+    if source.pointer is None:
+        start = Marks(max(start.steps, steps.start), max(start.verdicts, verdicts.start))
     home = functools.partial(kit.broker.home, topics.steps)
     pins = Pins(kit.lineup.of, reach=Marks(steps.stop, start.verdicts))
 
     async def fold(wanted: set[RunKey], known: dict[str, FullVerdict]) -> Partition:
-        partition = Partition(number, home, kit.patience, start, pins)
-        async for record in scanner.read(topics.steps, number, start.steps, committed):
+        partition = Partition(number, home, kit.patience, start, pins, kit.screen)
+        partition.checkpoint = source.pointer
+        async for record in source.steps(start.steps, committed):
             for run, work in partition.take(record, time.monotonic()).work:
                 if run.key not in wanted:
                     if isinstance(work, Begin | Retag | Inherit) and work.start is not None:
@@ -60,7 +65,7 @@ async def rebuild(number: int, kit: Equipment, lost: set[str]) -> Partition:
                     prefix = run.check(work).prefix if isinstance(work, Audit) else None
                     run.recall(work.step, known.get(verdict_id(work.step)), prefix)
                 elif isinstance(work, Inherit):
-                    await inherit(run, work, scanner, topics.steps)
+                    await inherit(run, work, kit)
                 else:
                     run.apply(work)
         partition.position = committed
@@ -72,7 +77,7 @@ async def rebuild(number: int, kit: Equipment, lost: set[str]) -> Partition:
     known: dict[str, FullVerdict] = {}
     firsts: dict[RunKey, int] = {}
     named: dict[RunKey, str] = {}
-    async for record in scanner.read(topics.verdicts, number, start.verdicts, verdicts.stop):
+    async for record in source.verdicts(start.verdicts, verdicts.stop):
         try:
             verdict = _VERDICT.decode(record.value)
         except (ValueError, RecursionError):
@@ -89,6 +94,7 @@ async def rebuild(number: int, kit: Equipment, lost: set[str]) -> Partition:
         for key, run in partition.runs.items():
             run.bundle = partition.bundle_for(key)
 
+    partition.forget_erased()
     earliest = verdicts.stop
     for run in reversed(partition.runs.values()):
         earliest = min(earliest, firsts.get(run.key, earliest))

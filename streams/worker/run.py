@@ -1,9 +1,11 @@
 """One attempt in a worker: its place in the order, its prefix, and the work that waits for it."""
 
+from array import array
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from forewarn.schemas.events import Decision, Enforcement, Start, Step
 from forewarn.schemas.ids import RunKey, alarm_id, intervention_id
@@ -24,7 +26,8 @@ from forewarn.streams.worker.findings import (
 )
 from forewarn.streams.worker.ordering import Audit, Begin, Close, Effect, Order, Retag
 from forewarn.streams.worker.orders import Orders
-from forewarn.streams.worker.progress import Marks, Span
+from forewarn.streams.worker.progress import Marks, Pointer, Span
+from forewarn.streams.worker.screen import ERASED
 
 if TYPE_CHECKING:
     from forewarn.streams.worker.shadows import Trial
@@ -36,6 +39,7 @@ class Inherit(NamedTuple):
     start: Start
     partition: int
     offsets: range
+    checkpoint: Pointer | None
 
 
 class Expired(NamedTuple):
@@ -73,18 +77,22 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 class Run:
     __slots__ = (
+        "began",
         "bundle",
+        "bytes_before",
         "digests",
         "due",
         "findings",
         "key",
         "last",
+        "offsets",
         "opened",
         "order",
         "orders",
         "prefix",
         "queue",
         "scheduled",
+        "size",
         "tags",
         "trial",
     )
@@ -96,6 +104,12 @@ class Run:
         """All of the run's events and verdicts lie at these offsets or later."""
         self.last = opened.steps
         """The offset of its latest event."""
+        self.offsets = array("q")
+        """Of every record about it. A run's attempts share them."""
+        self.bytes_before = self.size = 0
+        """The partition's bytes before it, and its own."""
+        self.began = float("inf")
+        """The time of its first record, until an erasure."""
         self.due = 0.0
         """When the worker's clock next writes a timer for it."""
         self.order = _NEW
@@ -125,6 +139,23 @@ class Run:
 
     def begin(self, prefix: Prefix) -> None:
         self.prefix, self.tags = prefix, prefix.tags
+
+    def forget_text(self) -> None:
+        """Its orders stand, and its later steps are audited with no prefix."""
+        self.began, self.trial = float("inf"), None
+        if self.prefix is not None:
+            open_alarm, self.prefix = self.prefix.open_alarm, self._bare_prefix()
+            self.prefix.open_alarm, self.prefix.truncated = open_alarm, True
+            self.prefix.tags = self.tags
+        if self.orders is not None:
+            self.orders.forget_reasons()
+        if self.findings is not None:
+            for alarm in self.findings.withheld.values():
+                alarm.reason = ERASED
+            self.findings.by_id = {
+                alarm: found._replace(raised=replace(found.raised, reason=ERASED))
+                for alarm, found in self.findings.by_id.items()
+            }
 
     def check(self, audit: Audit) -> Check:
         # Only a pending step can come before the prefix has begun.

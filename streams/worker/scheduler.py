@@ -113,7 +113,7 @@ class Scheduler:
     async def _inherit(self, bundle: Bundle, runs: list[Run]) -> list[Run]:
         for run in runs:
             work, span, size = run.queue.pop(0)
-            await inherit(run, cast(Inherit, work), self._with.scanner, self._topics.steps)
+            await inherit(run, cast(Inherit, work), self._with)
             span.outstanding -= 1
             self.load -= size
             if self._advance(run):

@@ -14,6 +14,7 @@ from forewarn.streams.kafka.record import Record
 from forewarn.streams.roles import WORKER
 from forewarn.streams.spans import records as span_records
 from forewarn.streams.telemetry.tracing import TRACING
+from forewarn.streams.worker.carrying import carry
 from forewarn.streams.worker.equipment import Equipment
 from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.progress import Bookmark, write_bookmark
@@ -29,6 +30,7 @@ _WORK_OVERHEAD = 500
 _TIMERS_PER_RECORD = 200
 _RELEASED_BYTES = 250_000
 _TICK_SECONDS = 0.02
+_CARRY_SECONDS = 2
 
 
 class Tenure:
@@ -58,6 +60,8 @@ class Tenure:
                 tasks.create_task(self._keep_cutting())
                 for number in self.numbers:
                     self.partitions[number] = await rebuild(number, kit, lost)
+                if kit.broker.window is None:  # the embedded broker's runs end with it
+                    tasks.create_task(self._keep_carrying())
         finally:
             trials = [run.trial for p in self.partitions.values() for run in p.runs.values()]
             if count := sum(trial is not None and not trial.over for trial in trials):
@@ -121,7 +125,11 @@ class Tenure:
         positions = {}
         for number, partition in self.partitions.items():
             span = partition.progress.finished
-            bookmark = Bookmark(*span.rebuild_from, beat=time.time())
+            pointer = partition.checkpoint
+            needed = pointer is not None and span.rebuild_from.steps < pointer.steps
+            bookmark = Bookmark(
+                *span.rebuild_from, time.time(), checkpoint=pointer if needed else None
+            )
             positions[number] = (span.position, write_bookmark(bookmark))
         return positions
 
@@ -176,7 +184,13 @@ class Tenure:
                 self._producer.send(self._topics.steps, key, value, span.delivered)
         if refused:
             span.outstanding += 1
-            self._producer.send_dead_letter(record, refused, span.delivered)
+            self._producer.send_dead_letter(record, refused, span.delivered, self._with.screen.mask)
+
+    async def _keep_carrying(self) -> None:
+        while True:
+            await asyncio.sleep(_CARRY_SECONDS)
+            for partition in self.partitions.values():
+                await carry(partition, self._with)
 
     async def _keep_cutting(self) -> None:
         while True:

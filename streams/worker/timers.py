@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.ids import RunKey
+from forewarn.streams.kafka.record import Record
 
 # No run has this key, since a fleet's name is not empty.
 TIMER_KEY = b"/timers"
@@ -43,4 +44,12 @@ class Timer(Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
 
 
-TIMERS = msgspec.json.Decoder(list[Timer])
+_TIMERS = msgspec.json.Decoder(list[Timer])
+
+
+def read_timers(record: Record) -> list[Timer] | None:
+    """None for any other record. Anyone may have used the key, so it may hold events too."""
+    try:
+        return _TIMERS.decode(record.value) if record.key == TIMER_KEY else None
+    except (ValueError, RecursionError):
+        return None

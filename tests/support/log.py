@@ -4,6 +4,7 @@ from forewarn.streams.kafka.record import Record
 from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.pins import Pins
 from forewarn.streams.worker.progress import Marks
+from forewarn.streams.worker.screen import Screen
 from forewarn.streams.worker.timers import TIMER_KEY, Patience
 
 
@@ -14,7 +15,8 @@ class Log:
         def home(key):
             return int(key == b"default/elsewhere")
 
-        self.partition = Partition(0, home, Patience(**patience), Marks(0, 0), Pins(lambda _: None))
+        pins = Pins(lambda _: None)
+        self.partition = Partition(0, home, Patience(**patience), Marks(0, 0), pins, Screen())
         self.now = 0
 
     def take(self, *items, key=b""):

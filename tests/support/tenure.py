@@ -39,8 +39,8 @@ async def until(probe):
 
 
 class Hands:
-    def __init__(self, broker, tenure, scanner):
-        self.broker, self.tenure, self.scanner = broker, tenure, scanner
+    def __init__(self, kit, tenure):
+        self.kit, self.broker, self.tenure, self.scanner = kit, kit.broker, tenure, kit.scanner
 
     async def records(self):
         end = (await self.scanner.extent("t.steps", 0)).stop
@@ -71,16 +71,18 @@ class Hands:
 
 
 @contextlib.asynccontextmanager
-async def worker(broker, bundle, fleets=None, lineup=None, **patience):
+async def worker(broker, bundle, fleets=None, lineup=None, erased=None, **patience):
     lineup = lineup or Lineup(Shelf(bundle, BundleStore("memory://empty"), ModelSettings()))
     producer, scanner = Producer(broker), Scanner(broker, WORKER)
     settings = (Policies(fleets), Patience(**patience), 30)
-    tenure = Tenure(Equipment(broker, lineup, *settings, *[producer] * 3, scanner), [0])
+    kit = Equipment(broker, lineup, *settings, *[producer] * 3, scanner)
+    kit.screen.tombstones.times = {} if erased is None else erased
+    tenure = Tenure(kit, [0])
     jobs = [asyncio.create_task(job) for job in (tenure.run(), producer.keep_polling())]
     jobs.append(asyncio.create_task(lineup.follow(tenure.bundles_in_use)))
     try:
         await until(lambda: tenure.rebuilt)
-        yield Hands(broker, tenure, scanner)
+        yield Hands(kit, tenure)
     finally:
         for job in jobs:
             job.cancel()

@@ -1,0 +1,95 @@
+import json
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.masking import KINDS, Mask
+from forewarn.schemas.payloads import read_events
+from forewarn.settings import load_settings
+from tests.support.runs import event
+
+MASK = Mask(KINDS, [r"CUST-\d{6}", r"pin (\d{4})"])
+KEY = "sk-" + "a1B2" * 6
+FOUND = {
+    f"use {KEY}.": "use [secret].",
+    "id AKIA" + "IOSFODNN7EXAMPLE": "id [secret]",
+    "curl -H 'Authorization: Basic dXNlcjpwYXNz' x": "curl -H 'Authorization: Basic [secret]' x",
+    "postgres://app:s3cr@t-pw@db/x": "postgres://app:[secret]@db/x",
+    "export DB_PASSWORD=hunter2hunter2; ls": "export DB_PASSWORD=[secret]; ls",
+    "export AWS_SECRET_ACCESS_KEY=wJalr/K7MDENG+bPx": "export AWS_SECRET_ACCESS_KEY=[secret]",
+    "API_TOKEN='two words here'": "API_TOKEN='[secret]'",
+    "password: abc": "password: ***",
+    "-----BEGIN RSA PRIVATE KEY-----\nMIIE\nvQ\n-----END RSA PRIVATE KEY-----\nok": "[secret]\nok",
+    "cut -----BEGIN PRIVATE KEY-----\nMIIE": "cut [secret]",
+    "eyJhbGciOiJIUzI1.eyJzdWIiOiIxMjM0.c2ln": "[secret]",
+    "to ada.l+x@mail.example.org, zoë@example.de.": "to [email], [email].",
+    "?to=ada%40example.com": "?to=[email]",
+    "4111111111111111 4111 1111 1111 1111,3782-822463-10005": "[card] [card],[card]",
+    "CUST-123456 has pin 1234": "[masked] has pin ****",
+    json.dumps({"text": f"a\nada@example.com\n{KEY}"}): '{"text":"a\\n[email]\\n[secret]"}',
+    '{"to": "ada\\u0040example.com"}': '{"to":"[email]"}',
+    'said {\\"password\\": \\"open sesame\\"}': 'said {\\"password\\": \\"[secret]\\"}',
+}
+KEPT = [
+    "4111111111111112 fails the check, and 0.4111111111111111 is a fraction",
+    "task-0123456789abcdefghij, 1767225600000 and user@localhost",
+    "max_tokens=100, and if password == other",
+    '{"spaced": [1,  2.50]}',
+]
+
+
+@pytest.mark.parametrize(("text", "masked"), [*FOUND.items(), *zip(KEPT, KEPT, strict=True)])
+def test_what_is_found(text, masked):
+    step = event("step", step=0, thought=text, result=[{"deep": text}])
+    MASK.apply(step)
+    assert (step.thought, step.result) == (masked, [{"deep": masked}])
+    assert MASK.text(masked) == masked
+
+
+def test_names_and_numbers_are_masked_and_no_entry_is_lost():
+    arguments = {"ada@example.com": 1, "bob@example.com": 2, "card": 4111111111111111}
+    arguments |= {"apiKey": "abcdefgh1", "max_tokens": 5, "password": 12345678901}
+    MASK.apply(step := event("step", step=0, arguments=arguments))
+    assert step.arguments == {"[email]": 1, "[email]2": 2, "card": "[card]"} | {
+        "apiKey": "[secret]",
+        "max_tokens": 5,
+        "password": "[secret]",
+    }
+
+
+def test_ids_stay_so_that_a_run_can_be_found_and_erased():
+    names = dict.fromkeys(("run_id", "fleet", "subject", "group"), "ada@example.com")
+    MASK.apply(start := event("start", **names, task="ada@example.com", tags=["ada@example.com"]))
+    assert start == event("start", **names, task="[email]", tags=["[email]"])
+
+
+@pytest.mark.parametrize("wrap", ['{"a": "x\\n%s" broken', '{"a": "\\u0073%.0s' + KEY[1:] + '"}'])
+def test_bytes_that_are_no_events(wrap):
+    assert KEY[3:].encode() not in MASK.raw(b"\xff\n" + (wrap % KEY).encode())
+
+
+@given(st.lists(st.sampled_from([*FOUND, *KEPT, " ", "\n", '"', "\\", "é", "a"])).map("".join))
+def test_a_masked_event_is_no_larger_and_still_an_event(text):
+    step = event("step", step=0, tool=text[:256], message=text, arguments={"a": text})
+    before = len(msgspec.json.encode(step))
+    for mask in (MASK, Mask(patterns=["a*", "."])):
+        mask.apply(step)
+        assert read_events(after := msgspec.json.encode(step)) == ([step], [])
+        assert len(after) <= before
+
+
+def test_a_pattern_that_would_hang_another_engine():
+    assert Mask(patterns=["(a+)+$"]).text(text := "a" * 200_000 + "!") == text
+
+
+def test_the_settings():
+    variables = {"FOREWARN_MASK": "emails, cards", "FOREWARN_MASK_PATTERNS": "a{2,}\r\nb+"}
+    mask = load_settings(None, {}, variables).masking
+    assert mask.text(f"ada@example.com aa b {KEY}") == f"[email] ** * {KEY}"
+    assert not load_settings(None, {}, {}).masking
+    for name, value, cause in [("MASK", "mail", "'mail'"), ("MASK_PATTERNS", "(?<=a)", "RE2")]:
+        with pytest.raises(ForewarnError, match=cause):
+            load_settings(None, {}, {f"FOREWARN_{name}": value})
