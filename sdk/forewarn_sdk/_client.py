@@ -5,6 +5,8 @@ import math
 import multiprocessing
 import multiprocessing.util
 import os
+import re
+import ssl
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -28,6 +30,9 @@ class Forewarn:
 
     `timeout` bounds a gate call that is not paused. If it gets no usable answer, the call runs
     (`on_fault="continue"`) or the run stops (`"stop"`). A bad setting raises ValueError.
+
+    `token` is a secret with the scope `ingest`, and `url_ca` a PEM file of the authority behind
+    the gateway's certificate. By default they come from FOREWARN_TOKEN and FOREWARN_URL_CA.
     """
 
     def __init__(
@@ -41,6 +46,8 @@ class Forewarn:
         buffer_bytes: int = 16 * 2**20,
         exit_timeout: float = 2.0,
         headers: Mapping[str, str] | None = None,
+        token: str | None = None,
+        url_ca: str | os.PathLike[str] | None = None,
     ) -> None:
         url = (url or os.environ.get("FOREWARN_URL") or DEFAULT_URL).rstrip("/")
         parts = urlsplit(url)
@@ -55,7 +62,7 @@ class Forewarn:
         max_pause = math.inf if max_pause is None else max_pause
         if not (max_pause >= 0 and buffer_bytes > 0):
             raise ValueError("max_pause must be 0 or more, and buffer_bytes above 0")
-        self._outbox = Outbox(url, dict(headers or {}), buffer_bytes)
+        self._outbox = Outbox(url, _with_token(headers or {}, token), buffer_bytes, _trust(url_ca))
         self._settings = Settings(self._outbox, fleet, timeout, on_fault, max_pause)
         self._exit_timeout = exit_timeout
         _open.add(self)
@@ -115,6 +122,27 @@ class Forewarn:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _with_token(headers: Mapping[str, str], token: str | None) -> dict[str, str]:
+    """The argument beats a header of the caller's, which beats the variable."""
+    others = {name: value for name, value in headers.items() if name.lower() != "authorization"}
+    if token is None and len(others) == len(headers):
+        token = os.environ.get("FOREWARN_TOKEN")
+    if not (token := (token or "").strip()):
+        return dict(headers)
+    if not re.fullmatch(r"[!-~]+", token):  # the HTTP library's own error would quote it
+        raise ValueError("the token has a space or a character that no secret has")
+    return others | {"authorization": f"Bearer {token}"}
+
+
+def _trust(authority: str | os.PathLike[str] | None) -> ssl.SSLContext | None:
+    if not (authority := authority or os.environ.get("FOREWARN_URL_CA")):
+        return None
+    try:
+        return ssl.create_default_context(cafile=authority)
+    except OSError:
+        raise ValueError(f"url_ca must be a file of PEM certificates, got {authority}") from None
 
 
 def _close_all() -> None:

@@ -38,6 +38,8 @@ class Check:
         self._attempt, self._settings, self._pending = attempt, attempt.settings, pending
         self._carry = True
         self._fault = ""
+        self._not_before = 0.0
+        """When the gateway has said to ask again."""
 
     def waits(self) -> Generator[Wait, None, Answer | None]:
         """Returns when the call may run, with its warning if it has one. Raises RunStopped."""
@@ -62,8 +64,11 @@ class Check:
     def _ask_in_time(self) -> Generator[Wait, None, Answer | None]:
         deadline = time.monotonic() + self._settings.timeout
         for tried in range(TRIES):
+            if self._not_before >= deadline:
+                break
             if tried:
-                yield from self._wait(Future(), min(RETRY_SECONDS, deadline - time.monotonic()))
+                seconds = max(RETRY_SECONDS, self._not_before - time.monotonic())
+                yield from self._wait(Future(), min(seconds, deadline - time.monotonic()))
             if (left := deadline - time.monotonic()) <= 0:
                 break
             if answer := (yield from self._ask({"wait": f"{min(left, 60):.3f}"}, left)):
@@ -94,7 +99,8 @@ class Check:
             if answer and answer.action != "pause":
                 return answer, known
             # A gateway that answers at once, well or badly, must not be asked in a tight loop.
-            yield from self._wait(Future(), asked + min(back_off, left) - time.monotonic())
+            rest = max(back_off, self._not_before - asked)
+            yield from self._wait(Future(), asked + min(rest, left) - time.monotonic())
             back_off = min(2 * back_off, LONGEST_BACK_OFF)
 
     def _note_pause(self, answer: Answer) -> None:
@@ -113,10 +119,12 @@ class Check:
         yield from self._wait(request, seconds)
         try:
             reply = request.result(0)
-            if reply.status in (400, 413):
-                self._carry = False  # an earlier event's flaw must not cost this step its check
+            if reply.status == 429 and not carried:
+                self._not_before = time.monotonic() + reply.retry_after
+            if reply.status in (400, 413, 429):
+                self._carry = False  # earlier events must not cost this step its check
             if reply.status != 200:
-                raise ConnectionError(f"the gateway answered {reply.status}")
+                raise ConnectionError(reply.fault)
             answer = msgspec.json.decode(reply.body, type=Answer)
         except (CancelledError, TimeoutError):
             self._fault = "no answer in time"

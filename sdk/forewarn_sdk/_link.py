@@ -5,24 +5,42 @@ bytes trickle in. Socket timeouts could bound neither.
 """
 
 import asyncio
+import contextlib
 import queue
 import socket
+import ssl
 import threading
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 import httpcore
+import msgspec
 
 T = TypeVar("T")
 
 REPLY_BYTES = 8 * 2**20
 WAITING_LOOK_UPS = 1_000
+LONGEST_RETRY_AFTER = 60
 
 
 class Reply(NamedTuple):
     status: int
     body: bytes
+    retry_after: float = 1
+    """In seconds, for a 429."""
+
+    @property
+    def fault(self) -> str:
+        """In words, with the gateway's own cause where it gives one."""
+        told = f"the gateway answered {self.status}"
+        with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+            told += f": {msgspec.json.decode(self.body, type=_Problem).error[:300]}"
+        return told + " (pass `token`, or set FOREWARN_TOKEN)" * (self.status == 401)
+
+
+class _Problem(msgspec.Struct):
+    error: str
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -51,12 +69,12 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class Link:
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], tls: ssl.SSLContext | None) -> None:
         self._url = url
         self._headers = list({"content-type": "application/x-ndjson", **headers}.items())
         # Each paused call holds a connection, and must not keep a healthy one waiting for it.
         self._pool = httpcore.AsyncConnectionPool(
-            max_connections=None, max_keepalive_connections=32, keepalive_expiry=30
+            tls, max_connections=None, max_keepalive_connections=32, keepalive_expiry=30
         )
         self.loop = _Loop()
         self._closing = asyncio.Event()
@@ -77,7 +95,11 @@ class Link:
                 body += chunk
                 if len(body) > REPLY_BYTES:
                     raise ValueError("the reply has no end")
-            return Reply(response.status, bytes(body))
+            told = {name.lower(): value for name, value in response.headers}.get(
+                b"retry-after", b""
+            )
+            seconds = min(max(float(told), 1), LONGEST_RETRY_AFTER) if told.isdigit() else 1
+            return Reply(response.status, bytes(body), seconds)
 
     def close(self) -> None:
         self.loop.call_soon_threadsafe(self._closing.set)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import random
+import ssl
 import threading
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
@@ -29,13 +30,19 @@ _inherited: list[Link | None] = []
 
 
 class _Refusal(msgspec.Struct):
+    """The gateway has read the events, and taken so many of them."""
+
     refused: list[msgspec.Raw]
+    accepted: int | None = None
 
 
 class Outbox:
     """An event stays here while it is in flight, so that a gate call can carry it too."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], capacity: int) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str], capacity: int, tls: ssl.SSLContext | None = None
+    ) -> None:
+        self._tls = tls
         self._url, self._headers, self._capacity = url, headers, capacity
         self._closed = False
         self._link: Link | None = None
@@ -121,7 +128,7 @@ class Outbox:
     def _open_link(self) -> Link:
         if self._closed:
             raise RuntimeError("the client is closed")
-        self._link = self._link or Link(self._url, self._headers)
+        self._link = self._link or Link(self._url, self._headers, self._tls)
         return self._link
 
     def _start_sending(self) -> None:
@@ -159,7 +166,14 @@ class Outbox:
                     return
                 backlog = len(self._events) > len(batch)
             try:
-                self._settle(batch, await link.post("/v1/events", [*batch.values()], SEND_SECONDS))
+                reply = await link.post("/v1/events", [*batch.values()], SEND_SECONDS)
+                if reply.status == 429:
+                    if not failing:
+                        log.warning("Forewarn keeps its events for later: %s", reply.fault)
+                    delay, failing = 0, True
+                    await asyncio.sleep(reply.retry_after * random.uniform(1, 1.2))  # flush or not
+                    continue
+                self._settle(batch, reply)
                 delay, failing = 0 if backlog else LINGER_SECONDS, False
             except Exception as error:
                 if not failing:
@@ -168,14 +182,18 @@ class Outbox:
                 failing = True
 
     def _settle(self, batch: dict[int, bytes], reply: Reply) -> None:
-        if reply.status not in (202, 400, 413):
-            raise ConnectionError(f"the gateway answered {reply.status}")
+        refused = 0
+        if reply.status != 202:
+            with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+                told = msgspec.json.decode(reply.body, type=_Refusal)
+                # Its list is cut short when there are many.
+                untaken = 0 if told.accepted is None else len(batch) - told.accepted
+                refused = max(len(told.refused), untaken)
+        # A 403 that names no event is about the token, and its owner may yet put that right.
+        if reply.status not in (202, 400, 413) and not (reply.status == 403 and refused):
+            raise ConnectionError(reply.fault)
         with self.lock:
             if reply.status != 202:
-                try:
-                    refused = len(msgspec.json.decode(reply.body, type=_Refusal).refused)
-                except (msgspec.DecodeError, ValueError, RecursionError):
-                    refused = 0
                 cause = f"the gateway refused them: {text(reply.body[:300])}"
                 self._drop(min(refused, len(batch)) or len(batch), cause)
             self.acknowledge(batch)

@@ -25,7 +25,8 @@ class Question(NamedTuple):
 
 
 class Gateway(ThreadingHTTPServer):
-    """`gate` and `ingest` return a dict for a 200, (status, body), or a function of the socket."""
+    """`gate` and `ingest` return a dict for a 200, (status, body[, headers]), or a function
+    of the socket."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -100,6 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
         if answer[0] == (200 if url.path == "/v1/gate" else 202):
             server.lines.update(zip(lines, events, strict=False))
         self.send_response(answer[0])
+        for name, value in (answer[2] if answer[2:] else {}).items():
+            self.send_header(name, value)
         self.send_header("content-length", str(len(answer[1])))
         self.end_headers()
         self.wfile.write(answer[1])
