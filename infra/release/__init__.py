@@ -1,0 +1,1 @@
+"""The wheels, and the check that they work where users install them."""
