@@ -10,6 +10,7 @@ from forewarn.history.store import History
 # would answer any question about it.
 _FILTER_FIRST = {
     "enable_analyzer": "1",
+    "enable_join_runtime_filters": "0",
     "optimize_use_projections": "0",
     "query_plan_filter_push_down": "0",
     "query_plan_merge_filters": "0",
@@ -20,6 +21,8 @@ _FILTER_FIRST = {
     "use_statistics": "0",
     "use_statistics_for_part_pruning": "0",
 }
+# The second guard, for optimisations that are yet to come: no condition may move below a LIMIT.
+_FENCE = f"LIMIT {2**62}"
 _STAND_INS = {"enable_global_with_statement": "1", "final": "1"}
 _CODED = re.compile(r"LowCardinality\((Nullable\(\w+\)|\w+)\)")
 
@@ -44,7 +47,7 @@ def for_users_sql(history: History, fleets: Collection[str]) -> tuple[History, d
             if "LowCardinality" not in kind
         )
         source = f"{_name(database)}.{_name(table)}"
-        stand_ins[table] = f"{_name(table)} AS (SELECT {listed} FROM {source})"
+        stand_ins[table] = f"{_name(table)} AS (SELECT {listed} FROM {source} {_FENCE})"
     return history.reading_with(_filters(tables, fleets) | _FILTER_FIRST | _STAND_INS), stand_ins
 
 

@@ -19,7 +19,7 @@ from tests.support.bundles import variant
 from tests.support.enforcing import FLEET, Case
 from tests.support.processes import eventually
 from tests.support.runs import event
-from tests.support.site import alarm, answer, dead_letter, verdict, write
+from tests.support.site import alarm, answer, dead_letter, issue, revoke, serving, verdict, write
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -205,3 +205,39 @@ def test_script_tags_in_every_field_stay_text(site, page, tmp_path):
     page.locator("#waiting a").first.click()
     expect(page.get_by_label("Why")).to_have_value(hostile("reason"))
     assert json.loads(page.locator("#outcome").get_attribute("data-event")).items() >= run.items()
+
+
+def test_signing_in_and_out(page, site, tmp_path):
+    tokens, step = tmp_path / "tokens.toml", event("step", "guarded", fleet="own", step=0)
+    write(site.history, step, found := alarm(step), answer(found, "pause"))
+    scopes = {"agent": "ingest", "viewer": "read", "ada": "read decide"}
+    secrets = {name: issue(tokens, name, scopes[name], "own") for name in scopes}
+    resume = page.get_by_role("button", name="Resume")
+
+    def sign_in(secret):
+        page.get_by_label("Token").fill(secret)
+        page.get_by_role("button", name="Sign in").click()
+
+    with (
+        serving(site.history, site.store, tokens=tokens) as one,
+        serving(site.history, site.store, tokens=tokens) as another,
+    ):
+        page.goto(f"{one.url}/alarms?fleet=own")
+        for secret, cause in (("fw_wrong", "is unknown"), (secrets["agent"], "lacks the scope")):
+            sign_in(secret)
+            expect(page.get_by_role("alert")).to_contain_text(cause)
+        sign_in(secrets["viewer"])
+        expect(page.locator("#waiting")).to_contain_text("guarded")
+        assert page.url == f"{one.url}/alarms?fleet=own" and not page.evaluate("document.cookie")
+        assert not page.locator("main button").count()
+        page.get_by_role("button", name="Sign out").click()
+        sign_in(secrets["ada"])
+        expect(page.get_by_role("button", name="Sign out")).to_contain_text("ada")
+        page.goto(f"{another.url}/alarms")
+        expect(resume).to_be_visible()
+        revoke(tokens, "ada")
+        expect(page.get_by_role("alert")).to_contain_text("Your session has ended")
+        resume.click()
+        expect(page.locator("#toast")).to_contain_text("session has ended")
+        page.get_by_role("link", name="Sign in again").click()
+        expect(page.get_by_label("Token")).to_be_focused()

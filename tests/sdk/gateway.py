@@ -78,6 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server, url = self.server, urlsplit(self.path)
+        server.headers = self.headers
         size = int(self.headers["content-length"])
         body = self.rfile.read(size)
         if len(body) < size:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import httpx
 from aiohttp import web
 
+from forewarn.access import token_file
 from forewarn.access.keyring import Keyring
 from forewarn.console.pages import Pages
 from forewarn.console.routes import add_console
@@ -29,13 +30,14 @@ class Site:
 
 
 @contextlib.contextmanager
-def serving(history, store, origins=(), **limits):
+def serving(history, store, origins=(), tokens=None, faults=dict, **limits):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
-    gateway = Gateway(None, None, history, **limits)
+    keyring = Keyring(tokens)
+    gateway = Gateway(None, None, history, keyring=keyring, **limits)
     pages = Pages(gateway.lanes, store, None)
-    app = application(dict, None, gateway, origins)
-    add_console(app, pages, dict, Keyring())
+    app = application(faults, None, gateway, origins, keyring)
+    add_console(app, pages, faults, keyring)
 
     async def start():
         runner = web.AppRunner(app, shutdown_timeout=1)
@@ -46,15 +48,34 @@ def serving(history, store, origins=(), **limits):
     thread.start()
     try:
         runner = asyncio.run_coroutine_threadsafe(start(), loop).result(30)
+        following = asyncio.run_coroutine_threadsafe(keyring.follow(), loop)
         url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
             yield Site(url, client, history, store)
+        following.cancel()
         loop.call_soon_threadsafe(pages.close)
         asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result(30)
     finally:
         gateway.close()
         loop.call_soon_threadsafe(loop.stop)
         thread.join(30)
+
+
+def issue(path, name, scopes, fleets="*"):
+    """Adds a token to the file, and returns its secret. The lists are words with spaces between."""
+    secret = token_file.new_secret()
+    with token_file.editing(path) as entries:
+        entries[name] = token_file.Entry(token_file.digest(secret), scopes.split(), fleets.split())
+    return secret
+
+
+def revoke(path, name):
+    with token_file.editing(path) as entries:
+        del entries[name]
+
+
+def bearing(secret):
+    return {"Authorization": f"Bearer {secret}"} if secret else {}
 
 
 def write(history, *items):
