@@ -96,10 +96,12 @@ async def check(cluster: Cluster, faults: list[str], steps: int, seed: int) -> l
                 sending.cancel()
         expected = await asyncio.to_thread(expect, plan.streamed, agents.gated, cluster.folder)
         await offsets.drain()
+        checkpoints = len(await offsets.read(offsets.topics.checkpoints))
         values = {name: await offsets.read(getattr(offsets.topics, name)) for name in TOPICS}
     topics: dict[str, Rows] = {name: [*map(json.loads, some)] for name, some in values.items()}
     views = read_views(cluster.clickhouse)
     report(agents, views, topics)
+    click.echo(f"Records of checkpoints: {checkpoints:,}")
     found = [*differences(expected, agents.gated, views, topics)]
     return found + [("requests that were never accepted", f"in {_LAST_ANSWER_SECONDS} s")] * waiting
 

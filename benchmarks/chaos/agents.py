@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from forewarn.schemas.runs import Run
 from forewarn.serving.audit import through_gate
 
 _TICK_SECONDS = 0.01
+_TRICKLE_SECONDS = 20
 _RETRY_SECONDS = 0.5
 _EVENTS_A_REQUEST = 200
 _STREAMING_REQUESTS = 16
@@ -35,13 +37,14 @@ class Gated:
 
 
 class Agents:
-    """Works through a timeline at `rate` items a second, up to the item `limit`."""
+    """Works through a timeline, up to the item `limit`.
+
+    Outside a surge it slows as it nears the limit, so that traffic outlasts an outage.
+    """
 
     def __init__(self, http: aiohttp.ClientSession, url: str, timeline: list[Event | Run]) -> None:
         self.timeline = timeline
         self.position = self.limit = 0
-        self.rate: float | None = None
-        """With None it slows as it nears the limit, so that traffic outlasts any outage."""
         self.gated: list[Gated] = []
         self.open_runs: set[str] = set()
         self.retries = 0
@@ -50,6 +53,7 @@ class Agents:
         self._jobs: set[asyncio.Task[None]] = set()
         self._knocks: list[asyncio.Queue[bool]] = []
         self._slots = asyncio.Semaphore(_STREAMING_REQUESTS)
+        self._surge_ends, self._surge_rate = 0, 0.0
         self._ending = False
         self._failure: BaseException | None = None
 
@@ -60,10 +64,12 @@ class Agents:
             while self._failure is None:
                 await asyncio.sleep(_TICK_SECONDS)
                 left, now = self.limit - self.position, time.monotonic()
+                surging = self.position < self._surge_ends
+                rate = self._surge_rate if surging else left / _TRICKLE_SECONDS
                 # A tick that comes late is not made up for, or a surge could pass in one.
-                due = min(left, due + (self.rate or left / 10) * min(now - before, 0.05))
+                due = min(left, due + rate * min(now - before, 0.05))
                 before = now
-                if due >= (1 if self.rate else min(left, 10)) and left:
+                if due >= (1 if surging else min(left, 10)) and left:
                     count = min(int(due), _EVENTS_A_REQUEST)
                     self._let_out(self.timeline[self.position : self.position + count])
                     self.position, due = self.position + count, due - count
@@ -71,6 +77,11 @@ class Agents:
         finally:
             for job in self._jobs:
                 job.cancel()
+
+    def surge(self, share: float, seconds: float) -> None:
+        """Sends that share of what is left before the limit in about that time."""
+        count = math.ceil((self.limit - self.position) * share)
+        self._surge_ends, self._surge_rate = self.position + count, count / seconds
 
     def knock(self) -> None:
         """Each agent that is stopped or paused tries another call."""

@@ -28,12 +28,12 @@ class Offsets:
         for view in self._views.values():
             view.close()
 
-    def in_flight(self) -> int:
-        """The records that the roles have yet to acknowledge."""
+    def in_flight(self) -> int | None:
+        """The records that the roles have yet to acknowledge, if Kafka says."""
         try:
             return sum(self._behind(r, t, self._ends(t)) for r, t in self._inputs.items())
         except KafkaException:
-            return 0
+            return None
 
     def await_commit(self, role: str, partitions: Iterable[int]) -> None:
         """Returns as the role acknowledges something: the worst moment, if that was too early."""

@@ -35,20 +35,19 @@ class Round:
 
     async def play(self, fault: str) -> None:
         agents = self.agents
-        agents.rate, agents.limit = None, self.ends
+        agents.limit = self.ends
         await FAULTS[fault](self)
         await until("every role works again", self.cluster.is_whole)
         agents.knock()
-        agents.rate = max(100, self.ends - agents.position)
+        agents.surge(1, 1)
         await until("the round's traffic is out", lambda: agents.position == self.ends)
 
     async def strike(self, blow: Callable[[], object], aimed_at: Role | None = None) -> None:
-        agents, begins = self.agents, self.agents.position
-        agents.limit = begins + int((self.ends - begins) * _SURGE_SHARE)
-        agents.rate = (agents.limit - begins) / _SURGE_SECONDS
+        agents = self.agents
+        agents.surge(_SURGE_SHARE, _SURGE_SECONDS)
 
         def in_flight() -> int:
-            self.open_runs, self.in_flight = len(agents.open_runs), self.offsets.in_flight()
+            self.open_runs, self.in_flight = len(agents.open_runs), self.offsets.in_flight() or 0
             return self.open_runs and self.in_flight
 
         def aim_and_strike() -> None:
@@ -59,7 +58,7 @@ class Round:
         await asyncio.sleep(self.random.uniform(0.2, 0.5))
         await until("runs are open and records in flight", in_flight, pause=0.01)
         await asyncio.to_thread(aim_and_strike)
-        agents.rate, agents.limit = None, self.ends
+        agents.surge(0, 1)
         agents.knock()
 
     async def linger(self) -> None:
@@ -86,7 +85,7 @@ class Round:
         cleanly = self.random.random() < 0.5
         await self.strike(lambda: self.cluster.stop_kafka(cleanly=cleanly))
         await asyncio.to_thread(self.cluster.start_kafka)
-        await until("Kafka's groups answer again", self.offsets.in_flight)
+        await until("Kafka's groups answer again", lambda: self.offsets.in_flight() is not None)
 
     async def take_clickhouse_away(self) -> None:
         await self.strike(self.cluster.stop_clickhouse)
