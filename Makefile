@@ -7,7 +7,7 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test test-models lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -35,9 +35,11 @@ triton: $(READY)
 	@$(BIN)/python -m infra.triton.local
 
 # Where Python writes no bytecode, each of the tests' many processes would compile the source anew.
-test: $(READY)
+test: MARKS = not models
+test-models: MARKS = models
+test test-models: $(READY)
 	@$(BIN)/python -m compileall -q forewarn $(notdir $(LINKS)) sdk infra
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder -m "$(MARKS)"
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -125,6 +127,13 @@ bundle: $(READY)
 
 schemas: $(READY)
 	$(BIN)/python -m forewarn.schemas.json_schema schemas/json
+
+surface: $(READY)
+	$(BIN)/python -m tests.release.surface
+
+# make fixtures NAME=0.2.0
+fixtures: $(READY)
+	$(BIN)/python -m tests.release.stored $(NAME)
 
 # Needs uv. The result holds for every platform and Python that the project supports.
 lock:

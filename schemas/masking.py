@@ -1,6 +1,7 @@
 """Takes secrets and personal data out of what comes in. docs/privacy.md says what it finds."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Literal, get_args
@@ -16,7 +17,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _IDS = {"fleet", "run_id", "parent_run_id", "subject", "group", "alarm_id", "by"}
 _IDS |= {"trace_id", "span_id", "parent", "phase", "role", "kind", "status", "state"}
-_IDS |= {"action", "mode", "arm"}
+_IDS |= {"action", "mode", "arm", "otel_span"}
 """The fields that records are found or read by."""
 
 _SECRET_NAME = (
@@ -36,7 +37,7 @@ _PATTERNS: dict[Kind, tuple[str, ...]] = {
         rf"(?i:authorization)(?:{_QUOTE})?: *(?:{_QUOTE})?(?i:basic|bearer|token) +([\w.~+/-]+=*)",
         r"""://[^\s:/@"']*:([^\s/"']+)@""",
         rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *{_QUOTE}([^"'\n]*[^"'\n\\]){_QUOTE}""",
-        rf"""{_SECRET_NAME} *[:=] *([^\s"'\\&,;=]+=*)""",
+        rf"""{_SECRET_NAME} *[:=] *([^\s"'\\&,;=<|]+=*)""",
     ),
     "emails": (r"[\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}",),
     "cards": (
@@ -48,7 +49,9 @@ _MARKS = {"secrets": b"[secret]", "emails": b"[email]", "cards": b"[card]"}
 _OWN_MARK = b"[masked]"
 _MARKED = re.compile(rb"\[(?:secret|email|card|masked)\]|\*+")
 _SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME}|(?i:authorization|^token|cookie))\Z")
+_ENDS = {rb"\A": b"^", rb"\z": b"$"}
 _DEEPEST = 200
+_LONG_NUMBER = 10**12
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
@@ -66,7 +69,14 @@ class Mask:
         sources = [(p, _MARKS[kind]) for kind in KINDS if kind in kinds for p in _PATTERNS[kind]]
         sources += [(pattern, _OWN_MARK) for pattern in patterns]
         self._patterns = [(_compiled(source), mark) for source, mark in sources]
-        self._any = _compiled("|".join(f"(?:{source})" for source, _ in sources) or "x")
+        self._any = re2.Set.SearchSet(_OPTIONS)
+        for pattern, _ in self._patterns:
+            # Texts are searched together, a line each, so a text's ends count as a line's.
+            self._any.Add(re.sub(rb"\\.", lambda m: _ENDS.get(m[0], m[0]), pattern.pattern))
+        try:
+            self._any.Compile()
+        except re2.error:
+            raise ValueError("the patterns to mask are too large together") from None
         self._by_key = "secrets" in kinds
 
     def __bool__(self) -> bool:
@@ -74,11 +84,8 @@ class Mask:
 
     def apply(self, item: Struct) -> None:
         """Masks an event or a span in place."""
-        if self._patterns:
-            texts: list[str] = []
-            # Most hold nothing to mask, and one search tells.
-            if self._gather(item, texts, 0) or self._holds("\n".join(texts)):
-                self._value(item, 0)
+        if self._patterns and self._may_hold(item):
+            self._value(item, 0)
 
     def runs(self, runs: Iterable[Run]) -> Iterator[Run]:
         for run in runs:
@@ -90,12 +97,9 @@ class Mask:
         """JSON in a text stays JSON."""
         if not self._patterns:
             return text
-        if text.lstrip()[:1] in ("{", "["):
-            with contextlib.suppress(ValueError, RecursionError):
-                value = msgspec.json.decode(text)
-                if (masked := self._value(value, depth + 1)) != value:
-                    written = msgspec.json.encode(masked).decode()
-                    text = written if len(written) <= len(text) else text
+        if (value := _json_in(text)) and (masked := self._value(value, depth + 1)) != value:
+            written = msgspec.json.encode(masked).decode()
+            text = written if len(written) <= len(text) else text
         return self._replaced(text.encode(errors="replace")).decode(errors="replace")
 
     def raw(self, data: bytes) -> bytes:
@@ -109,36 +113,34 @@ class Mask:
             lines.append(line)
         return b"\n".join(lines)
 
-    def _holds(self, text: str) -> bool:
-        return self._any.search(text.encode(errors="replace")) is not None
-
-    def _gather(self, value: Any, texts: list[str], depth: int) -> bool:
-        """Says whether there is something that the texts alone would not show."""
-        if isinstance(value, str):
-            texts.append(value)
-            return value.lstrip()[:1] in ("{", "[")
-        if type(value) is int:
-            texts += [str(value)] if value > 10**12 else []
-            return False
-        if isinstance(value, dict):
-            if self._by_key and any(map(_SECRET_KEY.search, value)):
-                return True
-            texts += value
-            value = list(value.values())
-        elif isinstance(value, Struct):
-            value = [getattr(value, name) for name in _open_fields(value)]
-        if not isinstance(value, list):
-            return False
-        return depth > _DEEPEST or any(
-            self._gather(one, texts, depth + 1) for one in value if one is not None
-        )
+    def _may_hold(self, item: Struct) -> bool:
+        """Most events hold nothing to mask, and one search of all their texts tells."""
+        texts: list[str] = []
+        values: list[Any] = [item]
+        for value in values:  # which grows meanwhile
+            if type(value) is str:
+                texts.append(value)
+                if value[:1] in "{[ \t\r\n" and (inner := _json_in(value)):
+                    values.append(inner)
+            elif type(value) is dict:
+                if self._by_key and any(map(_is_secret_name, value)):
+                    return True
+                values += value
+                values += value.values()
+            elif type(value) is list:
+                values += value
+            elif type(value) is int:
+                texts += [str(value)] if value > _LONG_NUMBER else []
+            elif isinstance(value, Struct):
+                values += filter(None, map(value.__getattribute__, _open_fields(type(value))))
+        return bool(self._any.Match("\n".join(texts).encode(errors="replace")))
 
     def _value(self, value: Any, depth: int) -> Any:
         if depth > _DEEPEST:
             return "*"
         if isinstance(value, str):
             return self.text(value, depth)
-        if type(value) is int and value > 10**12:
+        if type(value) is int and value > _LONG_NUMBER:
             masked = self.text(digits := str(value))
             return value if masked == digits else masked[: len(digits) - 2]
         if isinstance(value, list):
@@ -146,7 +148,7 @@ class Mask:
         if isinstance(value, dict):
             return dict(self._entries(value, depth + 1))
         if isinstance(value, Struct):
-            for name in _open_fields(value):
+            for name in _open_fields(type(value)):
                 if isinstance(field := getattr(value, name), str | list | dict | Struct) or (
                     name in ("arguments", "result", "error")
                 ):
@@ -157,7 +159,7 @@ class Mask:
         """Names that mask alike get a number, so that no entry is lost."""
         seen: dict[str, int] = {}
         for name, value in entries.items():
-            if self._by_key and type(value) in (str, int) and _SECRET_KEY.search(name):
+            if self._by_key and type(value) in (str, int) and _is_secret_name(name):
                 text = value if isinstance(value, str) else str(value)[2:]  # room for quotes
                 value = _mark(text.encode(errors="replace"), _MARKS["secrets"]).decode() or value
             if (masked := self.text(name, depth)) != name:
@@ -166,9 +168,7 @@ class Mask:
             yield name, self._value(value, depth)
 
     def _replaced(self, data: bytes) -> bytes:
-        if self._any.search(data) is None:
-            return data
-        for pattern, mark in self._patterns:
+        for pattern, mark in (self._patterns[n] for n in sorted(self._any.Match(data) or ())):
             pieces, done, group = [], 0, min(pattern.groups, 1)
             for match in pattern.finditer(data):
                 start, end = match.span(group if match.start(group) >= 0 else 0)
@@ -179,8 +179,25 @@ class Mask:
         return data
 
 
-def _open_fields(item: Struct) -> Iterator[str]:
-    return (name for name in item.__struct_fields__ if name not in _IDS and name != "otel_span")
+@functools.cache
+def _open_fields(kind: type[Struct]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name not in _IDS]
+
+
+def _is_secret_name(name: str) -> bool:
+    return _ends_in_secret(name[-24:].lower())
+
+
+@functools.lru_cache(10_000)
+def _ends_in_secret(ending: str) -> bool:
+    return _SECRET_KEY.search(ending) is not None
+
+
+def _json_in(text: str) -> Any:
+    if text.lstrip()[:1] in ("{", "["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.json.decode(text)
+    return None
 
 
 def _mark(found: bytes, mark: bytes) -> bytes:

@@ -22,6 +22,7 @@ from forewarn.streams.telemetry.tracing import TRACING
 RECORD_BYTES = 64 * 2**10
 UNDELIVERED_BYTES = 128 * 2**20
 PUBLISH_SECONDS = 30
+_LINGER_MS = 5
 
 
 def to_records(events: Iterable[Event], topics: Topics) -> Iterator[tuple[str, bytes, bytes]]:
@@ -36,13 +37,24 @@ def to_records(events: Iterable[Event], topics: Topics) -> Iterator[tuple[str, b
 
 
 class Ingest:
-    """For use on one event loop, on which `producer.keep_polling` must run."""
+    """For use on one event loop, on which `keep_polling` must run."""
 
     def __init__(self, broker: Broker, mask: Mask = NO_MASK) -> None:
         self.mask = mask
-        self.producer = Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS, linger_ms=0)
+        # An agent waits for what it asks. Other records wait a moment, to share a request to Kafka.
+        self._prompt, self._bulk = (
+            Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS, linger_ms=linger)
+            for linger in (0, _LINGER_MS)
+        )
         self.topics = broker.topics
         self._undelivered = 0
+
+    async def keep_polling(self) -> None:
+        await asyncio.gather(self._prompt.keep_polling(), self._bulk.keep_polling())
+
+    def close(self) -> None:
+        self._prompt.close()
+        self._bulk.close()
 
     async def publish(self, events: Sequence[Event], ask: Ask | None = None) -> None:
         """Returns once the broker has them all. After BrokerUnavailable it may have some."""
@@ -81,9 +93,10 @@ class Ingest:
             if (error is not None or not left) and not answer.done():
                 answer.set_result(error)
 
+        send = (self._bulk if ask is None else self._prompt).send
         for at, (topic, key, value) in enumerate(records):
             header = msgspec.json.encode(ask) if at == asked else None
-            self.producer.send(topic, key, value, on_delivery, ask=header)
+            send(topic, key, value, on_delivery, ask=header)
             self._undelivered += len(value)
         try:
             async with asyncio.timeout(PUBLISH_SECONDS):

@@ -48,6 +48,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: _lane(item) is None)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(_lane(item) or item.path.stem))
+        if _lane(item) in ("training", "models"):
+            item.add_marker(pytest.mark.models)
 
 
 def pytest_collection_finish():

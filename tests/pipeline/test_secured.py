@@ -86,9 +86,9 @@ def refund(run_id, **fields):
 
 def tables(up):
     sql = "SELECT name FROM system.tables WHERE database = 'forewarn' AND name NOT LIKE '%_feed_%'"
-    found = {row["name"]: up.rows(f"SELECT * FROM {row['name']}") for row in up.rows(sql)}
-    assert len(found) > 25
-    return json.dumps(found)
+    each = [f"SELECT formatRow('TSV', *) AS line FROM {row['name']}" for row in up.rows(sql)]
+    assert len(each) > 25
+    return json.dumps(up.rows(" UNION ALL ".join(each)))
 
 
 def test_the_pipeline_runs(roles, cluster):
@@ -135,6 +135,8 @@ def test_a_refused_sign_in_names_its_cause_and_no_password(roles, cluster, tmp_p
 def test_a_marker_sent_by_every_way_in_is_found_nowhere(roles, cluster):
     up, marks = roles.gateway, ["sk-" + "M4rk" * 8, "ada@example.com", "4111111111111111", "CUST-7"]
 
+    parts = ["M4rk", "ada@", "example.com", *marks[2:]]
+
     def said(way):
         return f"{way}-way {' '.join(marks)}"
 
@@ -168,8 +170,8 @@ def test_a_marker_sent_by_every_way_in_is_found_nowhere(roles, cluster):
 
     logged = spans.log_event(1, "gen_ai.choice", at=1, body={"message": {"content": said("log")}})
     for path, body, media in [
-        ("/v1/traces", trace("json", "1"), "application/json"),
-        ("/v1/traces", binary("protobuf", "2"), "application/x-protobuf"),
+        ("/v1/traces", trace("json", "a"), "application/json"),
+        ("/v1/traces", binary("protobuf", "b"), "application/x-protobuf"),
         ("/v1/logs", spans.logs(logged), "application/json"),
         (
             "/v1/traces",
@@ -180,7 +182,7 @@ def test_a_marker_sent_by_every_way_in_is_found_nowhere(roles, cluster):
         assert up.post(path, body, headers={"Content-Type": media}).status_code == 200
     with grpc.insecure_channel(up.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
         export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
-        export(binary("grpc", "3"), timeout=30)
+        export(binary("grpc", "c"), timeout=30)
 
     def topics():
         found = {t: read_topic(cluster.plain, t) for t in Topics.with_prefix(up.prefix)}
@@ -196,7 +198,7 @@ def test_a_marker_sent_by_every_way_in_is_found_nowhere(roles, cluster):
         places = (
             topics() | {"tables": tables(up)} | {str(p.log): p.log.read_text() for p in roles.all}
         )
-        return [place for place, held in places.items() if any(m[-6:] in held for m in marks)]
+        return [place for place, held in places.items() if any(part in held for part in parts)]
 
     ways = "event outcome letter gate decision enforcement json protobuf grpc log"
     assert leaks(*ways.split()) == []

@@ -81,6 +81,12 @@ def test_a_masked_event_is_no_larger_and_still_an_event(text):
         assert len(after) <= before
 
 
+def test_a_pattern_may_be_tied_to_a_texts_ends():
+    step = event("step", step=0, thought="a", arguments='["1234", "x 1234"]', result="z")
+    Mask(patterns=[r"\A\d{4}\z"]).apply(step)
+    assert step.arguments == '["****","x 1234"]'
+
+
 def test_a_pattern_that_would_hang_another_engine():
     assert Mask(patterns=["(a+)+$"]).text(text := "a" * 200_000 + "!") == text
 

@@ -59,6 +59,7 @@ def listener(folder, plain_port, port):
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": (folder / "broker.pem").as_posix(),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "log.retention.ms": "-1",  # the fixtures' records are old
         "super.users": "User:ANONYMOUS",
     }
     addresses = f"127.0.0.1:{plain_port}", f"127.0.0.1:{port}"

@@ -26,6 +26,10 @@ def produce(servers, topic, records, partition=-1, **config):
 
 def read_topic(servers, topic):
     """Every key and value that is on the topic now."""
+    return [(message.key(), message.value()) for message in read_records(servers, topic)]
+
+
+def read_records(servers, topic):
     client = Consumer({"bootstrap.servers": servers, "group.id": "test", "fetch.wait.max.ms": 10})
     numbers = client.list_topics(topic, 10).topics[topic].partitions
     extents = {n: client.get_watermark_offsets(TopicPartition(topic, n), 10) for n in numbers}
@@ -33,7 +37,7 @@ def read_topic(servers, topic):
     found, total = [], sum(high - low for low, high in extents.values())
 
     def has_all():
-        found.extend((m.key(), m.value()) for m in client.consume(100_000, 0.1))
+        found.extend(client.consume(100_000, 0.1))
         return len(found) >= total
 
     eventually(has_all)
