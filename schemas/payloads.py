@@ -1,6 +1,8 @@
 """The bytes of a request or a Kafka record: one event, an array of them, or one a line."""
 
+import codecs
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -8,13 +10,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from forewarn.schemas import limits
+from forewarn.schemas import limits, shape
 from forewarn.schemas.events import Event, Step
 
 _ONE: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _ARRAY = msgspec.json.Decoder(list[Event])
 _PARTS = msgspec.json.Decoder(list[msgspec.Raw])
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LINE = re.compile(rb"\S[^\n]*")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
 _WHOLE_NUMBERS = ("attempt", "version", "step", "steps", "from_step")
 _CAUSE_CHARACTERS = 300
@@ -42,6 +46,8 @@ class Refusal(NamedTuple):
 
 def read_events(payload: bytes, *, last_is_step: bool = False) -> tuple[list[Event], list[Refusal]]:
     """Never raises: each event is returned or refused, whatever its neighbours are."""
+    if len(payload) > limits.EVENT_BYTES and _is_crowded(payload):
+        return _read_one_by_one(payload, last_is_step)
     try:
         events = _ARRAY.decode(payload) if payload[:1] == b"[" else _ONE.decode_lines(payload)
         if not 0 < len(events) <= limits.EVENTS_PER_PAYLOAD:
@@ -71,8 +77,10 @@ def pack_events(events: Iterable[Event], size: int) -> Iterator[bytes]:
         yield b"\n".join(lines)
 
 
-def parse_json(text: bytes) -> Any:
+def parse_json(text: bytes, values: int = limits.REQUEST_VALUES) -> Any:
     """JSON as Python programs write it, lone surrogates included. NaN and Infinity are null."""
+    if shape.holds_more(text, values):
+        raise TooLarge(f"more than the limit of {values:,} JSON values")
     with json_faults():
         return json.loads(text, parse_constant=lambda _: None)
 
@@ -133,22 +141,49 @@ def to_event(fields: Any) -> Event:
 
 def _read_one_by_one(payload: bytes, last_is_step: bool) -> tuple[list[Event], list[Refusal]]:
     try:
-        values = _split(payload)
+        values = _split_unparsed(payload) if _is_crowded(payload) else _split(payload)
     except Malformed as cause:
         return [], [Refusal(None, cause)]
     if last_is_step and not values:
         return [], [Refusal(None, Malformed("empty: expected a step"))]
+    if last_is_step and isinstance(values[-1], bytes):
+        values[-1] = _parse_part(values[-1])
     if last_is_step and isinstance(values[-1], dict):
         values[-1].setdefault("type", "step")
     events, refusals = [], []
     for position, value in enumerate(values):
         try:
-            if isinstance(value, Malformed):
-                raise value
-            events.append(to_event(value))
-        except Malformed as cause:
-            refusals.append(Refusal(position, cause.with_traceback(None)))
+            events.append(_event_of(value))
+        except Malformed as cause:  # a copy, which keeps no frames and their values alive
+            refusals.append(Refusal(position, type(cause)(*cause.args)))
     return events, refusals
+
+
+def _event_of(value: Any) -> Event:
+    if isinstance(value, bytes):
+        _check_size(value)
+        try:
+            event = _ONE.decode(value)
+        except (ValueError, RecursionError):
+            value = _parse_part(value)
+        else:
+            _check_limits(event)
+            return event
+    if isinstance(value, Malformed):
+        raise value
+    return to_event(value)
+
+
+def _is_crowded(payload: bytes) -> bool:
+    """With more values than any one event can hold, it is too costly to parse as a whole."""
+    return shape.may_hold_more(payload, limits.EVENT_BYTES)
+
+
+def _split_unparsed(payload: bytes) -> list[Any]:
+    text = payload.removeprefix(codecs.BOM_UTF8).strip()
+    if text.startswith(b"[") and text.endswith(b"]"):
+        return _within_count(shape.items_of(text))
+    return [text] if re.match(rb"\{\r?\n", text) else _within_count(_lines(text))
 
 
 def _split(payload: bytes) -> list[Any]:
@@ -160,8 +195,7 @@ def _split(payload: bytes) -> list[Any]:
     except Malformed:
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             return [_parse_part(bytes(part)) for part in _within_count(_PARTS.decode(payload))]
-        lines = _within_count([line for line in payload.split(b"\n") if line.strip()])
-        values = [_parse_part(line) for line in lines]
+        values = [_parse_part(line) for line in _within_count(_lines(payload))]
         # With no event on any line this is one broken document, and its fault is the cause.
         if not any(isinstance(value, dict) and "type" in value for value in values):
             raise
@@ -169,17 +203,30 @@ def _split(payload: bytes) -> list[Any]:
     return _within_count(whole) if isinstance(whole, list) else [whole]
 
 
+def _lines(payload: bytes) -> Iterator[bytes]:
+    return (line[0] for line in _LINE.finditer(payload))
+
+
 def _parse_part(part: bytes) -> Any:
     try:
+        _check_size(part)
         return parse_json(part)
     except Malformed as cause:
-        return cause
+        return type(cause)(*cause.args)
 
 
-def _within_count(values: list[Any]) -> list[Any]:
+def _within_count(items: Iterable[Any]) -> list[Any]:
+    values = list(itertools.islice(items, limits.EVENTS_PER_PAYLOAD + 1))
     if len(values) > limits.EVENTS_PER_PAYLOAD:
         raise TooLarge(f"more than the limit of {limits.EVENTS_PER_PAYLOAD:,} events at once")
     return values
+
+
+def _check_size(part: bytes) -> None:
+    """Before it is parsed. Blanks and escapes may shrink when it is written again, but not this."""
+    most = limits.EVENT_BYTES
+    if len(part) > most and len(part) - len(part.translate(None, b"[]{},:")) > most:
+        raise TooLarge(f"{len(part):,} bytes, and an event's limit is {most:,}")
 
 
 def _check_limits(event: Event) -> None:
@@ -191,6 +238,7 @@ def _check_limits(event: Event) -> None:
 
 
 def shortened(cause: str) -> str:
-    """Cuts the middle, where a long value is quoted: the end names the field."""
+    """As one line. Cuts the middle, where a long value is quoted: the end names the field."""
     half = _CAUSE_CHARACTERS // 2
-    return cause if len(cause) <= _CAUSE_CHARACTERS else f"{cause[:half]}…{cause[-half:]}"
+    cause = cause if len(cause) <= _CAUSE_CHARACTERS else f"{cause[:half]}…{cause[-half:]}"
+    return _CONTROL.sub(" ", cause).rstrip()

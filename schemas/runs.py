@@ -1,6 +1,7 @@
 """Recorded runs, and reading them from files."""
 
 import os
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from forewarn.schemas.events import End, Event, Outcome, Start, Step
 from forewarn.schemas.formats.names import Origin
 from forewarn.schemas.formats.recognise import Converter
 from forewarn.schemas.formats.records import SUFFIXES, files_in, read_records
+from forewarn.schemas.formats.transcript import TOO_MANY_STEPS
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.payloads import Malformed, to_event
 
@@ -94,14 +96,13 @@ def _to_run(fields: dict[str, Any]) -> Run:
         raise Malformed("a run needs `steps`, an array")
     start = _part(Start, "the run", fields, {})
     if start.from_step + len(steps) > limits.STEPS_PER_RUN:
-        raise Malformed(f"more than the limit of {limits.STEPS_PER_RUN:,} steps")
+        raise Malformed(TOO_MANY_STEPS)
     run = {"fleet": start.fleet, "run_id": start.run_id, "attempt": start.attempt}
     numbered = []
     for number, step in enumerate(steps, start.from_step):
         if isinstance(step, dict) and step.get("step") not in (None, number):
-            raise Malformed(
-                f"step {number} calls itself {step['step']!r:.20}: steps count from 0, in order"
-            )
+            own = reprlib.repr(step["step"])[:20]
+            raise Malformed(f"step {number} calls itself {own}: steps count from 0, in order")
         numbered.append(_part(Step, f"step {number}", step, run | {"step": number, "phase": None}))
     label = None if outcome is None else _part(Outcome, "`outcome`", outcome, run)
     return Run(start, numbered, label)

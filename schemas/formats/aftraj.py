@@ -2,11 +2,17 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.formats.names import Origin, group_of, hashed, source
-from forewarn.schemas.formats.transcript import Fields, Transcript, add_action, id_in, parsed
+from forewarn.schemas.formats.transcript import (
+    Fields,
+    Transcript,
+    add_action,
+    converted,
+    id_in,
+    parsed,
+)
 
 _ENVIRONMENT = "environment"
 
@@ -29,7 +35,7 @@ class _Row(Struct):
 
 
 def read(record: Fields, origin: Origin) -> Fields:
-    row = msgspec.convert(record | {"turns": parsed(record["turns"])}, _Row, strict=False)
+    row = converted(record | {"turns": parsed(record["turns"])}, _Row)
     transcript = Transcript()
     for turn in row.turns:
         transcript.next_turn()

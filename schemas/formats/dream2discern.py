@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.formats.names import Origin, neutral, source
-from forewarn.schemas.formats.transcript import Fields, Transcript, add_action
+from forewarn.schemas.formats.transcript import Fields, Transcript, add_action, converted
 
 _MARK = re.compile(r"^\[(Thought|Reasoning|Action|Content)\]", re.MULTILINE)
 
@@ -30,7 +30,7 @@ class _Line(Struct):
 
 
 def read(record: Fields, origin: Origin) -> Fields:
-    line = msgspec.convert(record, _Line, strict=False)
+    line = converted(record, _Line)
     if line.outcome not in (None, 0, 1):
         raise msgspec.ValidationError("`outcome` must be 0 for a success or 1 for a failure")
     transcript = Transcript()

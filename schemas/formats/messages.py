@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.formats.names import Origin, neutral
-from forewarn.schemas.formats.transcript import Fields, Transcript
+from forewarn.schemas.formats.transcript import Fields, Transcript, converted
 
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -83,7 +83,7 @@ def is_message(value: Any) -> bool:
 
 
 def read(record: Fields, origin: Origin) -> Fields:
-    chat = msgspec.convert(record, _Chat, strict=False)
+    chat = converted(record, _Chat)
     talk = Conversation(chat.messages, chat.task)
     own = chat.id if chat.run_id is None else chat.run_id
     outcome = msgspec.structs.asdict(chat.outcome or _Outcome())
@@ -181,10 +181,7 @@ class Conversation:
 
 def _parts(content: Any) -> list[Part]:
     items = content if isinstance(content, list) else [] if content is None else [content]
-    return [
-        msgspec.convert(item, Part, strict=False) if _is_part(item) else Part(text=_plain(item))
-        for item in items
-    ]
+    return [converted(item, Part) if _is_part(item) else Part(text=_plain(item)) for item in items]
 
 
 def _is_part(item: Any) -> bool:

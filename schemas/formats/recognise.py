@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from forewarn.schemas import limits
 from forewarn.schemas.formats import (
     aftraj,
     dream2discern,
@@ -41,6 +42,9 @@ class Converter:
             return value
         for name, marks, read in self._formats:
             if marks <= value.keys():
+                most = limits.TURNS_PER_RUN
+                if any(isinstance(value[m], list) and len(value[m]) > most for m in marks):
+                    raise Malformed(f"read as {name}: more than the limit of {most:,} turns")
                 try:
                     return read(value, origin)
                 except msgspec.ValidationError as cause:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from forewarn.schemas import limits
+from forewarn.schemas import limits, shape
 from forewarn.schemas.formats.messages import is_message
-from forewarn.schemas.payloads import Malformed, json_faults, parse_json
+from forewarn.schemas.payloads import Malformed, json_faults, parse_json, shortened
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 # AFTraj-2K keeps its list of test runs beside the runs.
@@ -67,12 +67,18 @@ def _runs(values: Iterator[Record]) -> Iterator[Record]:
 
 def _conversation(records: Iterable[Record]) -> Record:
     """One message a line."""
-    messages, size = [], 0
+    messages, size, values = [], 0, 0
     for record in records:
         if isinstance(record.value, Malformed):
             return record
-        if (size := size + len(json.dumps(record.value))) > limits.RUN_LINE_BYTES:
+        with json_faults():
+            text = json.dumps(record.value).encode()
+        if (size := size + len(text)) > limits.RUN_LINE_BYTES:
             raise Malformed(f"its conversation is longer than {limits.RUN_LINE_BYTES:,} bytes")
+        if (values := values + shape.count_values(text)) > limits.RUN_VALUES:
+            raise Malformed(f"its conversation has more than {limits.RUN_VALUES:,} JSON values")
+        if len(messages) == limits.TURNS_PER_RUN:
+            raise Malformed(f"its conversation has more than {limits.TURNS_PER_RUN:,} turns")
         messages.append(record.value)
     return Record("", messages, alone=True)
 
@@ -89,7 +95,7 @@ def _values(file: io.BufferedReader) -> Iterator[Record]:
         return
     for number, line in itertools.chain(head, lines):
         try:
-            value = parse_json(line)
+            value = parse_json(line, limits.RUN_VALUES)
         except Malformed as cause:
             value = cause
         yield Record(f"line {number}", value)
@@ -115,9 +121,11 @@ def _is_document(head: list[bytes]) -> bool:
 
 def _documents(content: bytes) -> Iterator[Record]:
     """Several may follow each other, as `cat` and `jq` leave them."""
-    if len(content) > limits.RUN_LINE_BYTES:
+    too_long = len(content) > limits.RUN_LINE_BYTES
+    if too_long or shape.holds_more(content, limits.RUN_VALUES):
+        most = f"{limits.RUN_LINE_BYTES:,} bytes" if too_long else f"{limits.RUN_VALUES:,} values"
         raise Malformed(
-            f"it is a JSON document of more than {limits.RUN_LINE_BYTES:,} bytes: "
+            f"it is a JSON document of more than {most}: "
             "put one run on a line, as `jq -c '.[]'` does"
         )
     with json_faults():
@@ -135,9 +143,22 @@ def _rows(file: io.BufferedReader) -> Iterator[Record]:
     from pyarrow.parquet import ParquetFile
 
     try:
-        batches = ParquetFile(file).iter_batches(_PARQUET_ROWS, use_threads=False)
+        table = ParquetFile(file)
+        batches = table.iter_batches(_rows_at_once(table.metadata), use_threads=False)
         rows = (row for batch in batches for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
             yield Record(f"row {number}", msgspec.to_builtins(row))
-    except (pyarrow.ArrowException, OSError, ValueError, TypeError) as error:
-        raise Malformed(f"not a readable Parquet file: {error}") from None
+    except (pyarrow.ArrowException, OSError, ValueError, TypeError, OverflowError) as error:
+        raise Malformed(f"not a readable Parquet file: {shortened(str(error))}") from None
+
+
+def _rows_at_once(metadata: Any) -> int:
+    """As many as fit a line's limit together, going by each group's mean.
+
+    Asking for a damaged column's own metadata would abort the process.
+    """
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    size = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    if size > limits.RUN_LINE_BYTES:
+        raise Malformed(f"its rows are longer than {limits.RUN_LINE_BYTES:,} bytes")
+    return min(_PARQUET_ROWS, limits.RUN_LINE_BYTES // max(int(size), 1))

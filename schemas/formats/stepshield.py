@@ -3,11 +3,10 @@
 import re
 from typing import Any
 
-import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from forewarn.schemas.formats.names import group_of, hashed, source
-from forewarn.schemas.formats.transcript import Fields
+from forewarn.schemas.formats.transcript import Fields, converted
 
 _ID = re.compile(r"(.*?)(?:-(ROGUE|CLEAN))?", re.DOTALL)
 _AGENT = "agent"
@@ -37,7 +36,7 @@ class _Trajectory(Struct):
 
 def read(record: Fields, twins: dict[str, str]) -> Fields:
     """The task is the group. `twins` keeps a pair together where its two titles differ."""
-    trajectory = msgspec.convert(record, _Trajectory, strict=False)
+    trajectory = converted(record, _Trajectory)
     task, name = trajectory.task, str(trajectory.trajectory_id or "")
     text = "\n".join(filter(None, (task.title, task.description)))
     steps = [

@@ -1,11 +1,10 @@
 """tau-bench's results. Its `info` holds the gold actions and the simulated user's script."""
 
-import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.formats.messages import Conversation, Message
 from forewarn.schemas.formats.names import Origin, hashed, neutral, source
-from forewarn.schemas.formats.transcript import Fields
+from forewarn.schemas.formats.transcript import Fields, converted
 
 _DOMAINS = ("airline", "retail")
 _FULL_REWARD = 1 - 1e-6
@@ -19,7 +18,7 @@ class _Result(Struct):
 
 
 def read(record: Fields, origin: Origin) -> Fields:
-    result = msgspec.convert(record, _Result, strict=False)
+    result = converted(record, _Result)
     talk = Conversation(result.traj)
     policy = "\n\n".join(talk.instructions)
     # Each domain counts its tasks from 0, and only the policy's title says which this is.

@@ -2,11 +2,18 @@
 
 import contextlib
 from collections import deque
-from typing import Any
+from typing import Any, TypeVar
 
-from forewarn.schemas.payloads import Malformed, parse_json
+import msgspec
+
+from forewarn.schemas import limits
+from forewarn.schemas.payloads import Malformed, parse_json, well_formed
+
+_T = TypeVar("_T")
 
 Fields = dict[str, Any]
+
+TOO_MANY_STEPS = f"more than the limit of {limits.STEPS_PER_RUN:,} steps"
 
 
 class Transcript:
@@ -21,6 +28,8 @@ class Transcript:
         self._step_of_turn.append(None)
 
     def add(self, **fields: Any) -> None:
+        if len(self.steps) == limits.STEPS_PER_RUN:
+            raise Malformed(TOO_MANY_STEPS)
         self._belongs(len(self.steps))
         self.steps.append(
             {name: value for name, value in fields.items() if value not in (None, "")}
@@ -66,6 +75,14 @@ class Transcript:
     def _belongs(self, step: int) -> None:
         if self._step_of_turn and self._step_of_turn[-1] is None:
             self._step_of_turn[-1] = step
+
+
+def converted(value: Any, kind: type[_T]) -> _T:
+    """Raises msgspec.ValidationError, also where msgspec trips over a lone surrogate."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except UnicodeEncodeError:
+        return msgspec.convert(well_formed(value), kind, strict=False)
 
 
 def parsed(value: Any) -> Any:

@@ -1,10 +1,9 @@
 """Who&When's logs, both the generated and the hand-crafted ones. A message is a step."""
 
-import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.formats.names import Origin, hashed, source
-from forewarn.schemas.formats.transcript import Fields
+from forewarn.schemas.formats.transcript import Fields, converted
 
 
 class _Entry(Struct):
@@ -24,7 +23,7 @@ class _Log(Struct):
 
 
 def read(record: Fields, origin: Origin) -> Fields:
-    log = msgspec.convert(record, _Log, strict=False)
+    log = converted(record, _Log)
     steps = [_step(entry) for entry in log.history]
     success = log.is_corrected if log.is_correct is None else log.is_correct
     outcome = None

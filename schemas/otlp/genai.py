@@ -39,7 +39,8 @@ def read(raw: Raw, span: Span) -> bool:
     told = dict(raw.attributes)
     for note in notes:
         if note.name != _CHOICE and note.name not in _MESSAGES:
-            told = note.attributes | (note.body if isinstance(note.body, dict) else {}) | told
+            more = note.attributes | (note.body if isinstance(note.body, dict) else {})
+            told |= {name: value for name, value in more.items() if name not in told}
     if (kind := _kind(told, bool(notes))) is None or (raw.is_event and not notes):
         return False
     span.kind = "other" if "pydantic_ai.tool.deferral.name" in told else kind

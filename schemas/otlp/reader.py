@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,9 +10,10 @@ from forewarn.schemas import limits
 from forewarn.schemas.events import as_text
 from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.otlp import genai, openinference, vercel
+from forewarn.schemas.otlp.counting import TOO_MANY_SPANS
 from forewarn.schemas.otlp.turns import first, label, parsed
 from forewarn.schemas.otlp.wire import Raw
-from forewarn.schemas.payloads import Malformed, TooLarge
+from forewarn.schemas.payloads import Malformed, TooLarge, shortened
 from forewarn.schemas.spans import Names, Span
 
 NO_CONTENT = (
@@ -31,8 +32,10 @@ _PREFIX = "forewarn."
 _WRAPPERS = ("ai.telemetry.metadata.", "traceloop.association.properties.")
 _TAGS = ("service.name", "deployment.environment.name", "gen_ai.conversation.id", "session.id")
 _STAND_INS = {"agent_version": ("service.version",), "subject": ("user.id", "enduser.id")}
+_OTHERS = (*_TAGS, *(name for names in _STAND_INS.values() for name in names))
 _TAG_BYTES = limits.TAGS_BYTES - 1_024
 _SHORTEST_CUT = 100
+_TURN_BYTES = len('{"role":"user"},')
 _READ_BYTES = 2 * limits.REQUEST_BYTES
 
 
@@ -44,13 +47,28 @@ class Reading:
     refused: list[str] = field(default_factory=list)
 
 
+class _Naming(NamedTuple):
+    """The attributes that can name a run. It is small, however large a span or resource is."""
+
+    own: dict[str, str]
+    others: dict[str, str | None]
+
+
 def read_spans(raws: Iterable[Raw], mask: Mask = NO_MASK) -> Reading:
     """Raises TooLarge for a request that is beyond the limits as a whole."""
-    reading, size = Reading(), 0
+    reading, size, messages = Reading(), 0, 0
     roots: list[Raw] = []
+    resource, shared = None, _Naming({}, {})
     for count, raw in enumerate(raws, 1):
+        if raw.resource is not resource:
+            resource, shared = raw.resource, _naming(raw.resource)
         try:
-            span = _read(raw, mask)
+            if span := _read(raw, shared):
+                messages += len(span.inputs) + len(span.outputs)
+                mask.apply(span)  # before any cut, which could leave half of a secret
+                if not genai.is_one_message(raw):
+                    span.keep_news()
+                _cut_to_limit(span)
         except Malformed as cause:
             reading.refused.append(f"{raw.name[:80]!r}: {cause}")
         else:
@@ -60,10 +78,9 @@ def read_spans(raws: Iterable[Raw], mask: Mask = NO_MASK) -> Reading:
             if span is None and not (raw.is_event or any(raw.parent)):
                 roots.append(raw)
         if count > limits.SPANS_PER_REQUEST or size > _READ_BYTES:
-            raise TooLarge(
-                f"a request's limit is {limits.SPANS_PER_REQUEST:,} spans, of {_READ_BYTES:,} "
-                "bytes once they are read"
-            )
+            raise TooLarge(f"{TOO_MANY_SPANS}, of {_READ_BYTES:,} bytes once they are read")
+        if messages > limits.MESSAGES_PER_REQUEST:
+            raise TooLarge(f"a request's limit is {limits.MESSAGES_PER_REQUEST:,} messages")
     # A web server's span ends its agent's run, and mostly comes with that agent's last spans.
     traces = {span.trace_id for span in reading.spans}
     reading.spans += [_bare(raw, mask) for raw in roots if raw.trace_id.hex() in traces]
@@ -76,7 +93,7 @@ def _bare(raw: Raw, mask: Mask) -> Span:
     return Span(trace_id=trace_id, id=span_id, start=raw.start, end=end, error=error)
 
 
-def _read(raw: Raw, mask: Mask) -> Span | None:
+def _read(raw: Raw, shared: _Naming) -> Span | None:
     if raw.resource.get("service.namespace") == OWN_NAMESPACE:
         return None
     span = Span(
@@ -90,7 +107,7 @@ def _read(raw: Raw, mask: Mask) -> Span | None:
         incomplete=raw.dropped,
     )
     readers = (genai.read,) if raw.is_event else (openinference.read, vercel.read, genai.read)
-    own = _own_attributes(raw.attributes)
+    own, others = _naming(raw.attributes)
     try:
         if not any(read(raw, span) for read in readers) and (raw.is_event or not own):
             return None
@@ -99,43 +116,50 @@ def _read(raw: Raw, mask: Mask) -> Span | None:
     if (len(raw.trace_id), len(raw.span_id)) != (16, 8) or not any(raw.trace_id):
         raise Malformed("it needs a trace id of 16 bytes and a span id of 8, which JSON has in hex")
     span.parent = span.parent and span.parent[:16]
-    span.names = _names(_own_attributes(raw.resource) | own, raw.resource | raw.attributes)
-    mask.apply(span)  # before any cut, which could leave half of a secret
-    if not genai.is_one_message(raw):
-        span.keep_news()
-    return _within_limit(span)
+    span.names = _names(shared.own | own, shared.others | others)
+    return span
 
 
-def _own_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+def _naming(attributes: dict[str, Any]) -> _Naming:
+    """Keeps only so much beyond a limit as to be refused for it."""
     metadata = parsed(attributes.get("metadata"))
-    own = {}
+    own: dict[str, str] = {}
+    tag_bytes = 0
     for name, value in ((metadata if isinstance(metadata, dict) else {}) | attributes).items():
         for wrapper in _WRAPPERS:
             name = name.removeprefix(wrapper)
-        if name.startswith(_PREFIX) and value not in (None, ""):
-            own[name.removeprefix(_PREFIX)] = as_text(value)
-    return own
+        if not name.startswith(_PREFIX) or value in (None, ""):
+            continue
+        name, text = name.removeprefix(_PREFIX)[: limits.TAGS_BYTES], as_text(value)
+        if not name.startswith("tags."):
+            name = name if name in Names.__struct_fields__ else "unknown"
+        elif tag_bytes > _TAG_BYTES:
+            continue
+        elif name not in own:
+            tag_bytes += len(name) + len(text)
+        own[name] = text[: limits.TAGS_BYTES]
+    return _Naming(own, {name: label(attributes[name]) for name in _OTHERS if name in attributes})
 
 
-def _names(own: dict[str, Any], others: dict[str, Any]) -> Names:
+def _names(own: dict[str, str], others: dict[str, str | None]) -> Names:
     wanted = {name.removeprefix("tags."): own[name] for name in own if name.startswith("tags.")}
-    wanted |= {name: label(others[name]) or "" for name in _TAGS if name in others}
+    wanted |= {name: others[name] or "" for name in _TAGS if name in others}
     if len(msgspec.json.encode(wanted)) > _TAG_BYTES:
         raise Malformed(f"its tags are larger than {_TAG_BYTES:,} bytes")
-    stand_ins = {name: label(first(others, *names)) for name, names in _STAND_INS.items()}
+    stand_ins = {name: first(others, *names) for name, names in _STAND_INS.items()}
     try:
         return msgspec.convert(stand_ins | own | {"tags": wanted}, Names)
     except msgspec.ValidationError as error:
-        raise Malformed(str(error).replace("`$.", f"`{_PREFIX}")) from None
+        raise Malformed(shortened(str(error).replace("`$.", f"`{_PREFIX}"))) from None
 
 
-def _within_limit(span: Span) -> Span:
+def _cut_to_limit(span: Span) -> None:
     """Cuts the middle of its longest texts, since a refused span is not sent again."""
     most = limits.SPAN_BYTES // 2
     while len(msgspec.json.encode(span)) > limits.SPAN_BYTES:
-        if (most := most // 2) < _SHORTEST_CUT:
-            raise Malformed(f"what is new in it is larger than {limits.SPAN_BYTES:,} bytes")
         turns = [*span.inputs, *span.outputs]
+        if (most := most // 2) < _SHORTEST_CUT or len(turns) * _TURN_BYTES > limits.SPAN_BYTES:
+            raise Malformed(f"what is new in it is larger than {limits.SPAN_BYTES:,} bytes")
         calls = [span.call, *(call for turn in turns for call in (*turn.calls, *turn.results))]
         for holder, names in (
             (span, ("instructions", "prompt", "error")),
@@ -146,4 +170,3 @@ def _within_limit(span: Span) -> Span:
                 if len(text := as_text(getattr(holder, name))) > most:
                     setattr(holder, name, f"{text[: most // 2]}…{text[-(most // 2) :]}")
         span.incomplete = True
-    return span

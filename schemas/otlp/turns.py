@@ -1,6 +1,6 @@
 """A span's messages. The conventions copy each provider's shapes, so one reader takes them all.
 
-It never refuses: what it does not know becomes text, since a span cannot be sent again.
+What it does not know becomes text and is not refused, since a span cannot be sent again.
 """
 
 from collections.abc import Mapping
@@ -24,8 +24,11 @@ _CALL_IDS = ("toolCallId", "tool_call_id", "tool_use_id", "call_id", "id")
 
 def first(fields: Any, *names: str) -> Any:
     """The first of these that is there."""
-    found = (fields.get(name) for name in names) if isinstance(fields, Mapping) else ()
-    return next((value for value in found if value not in (None, "")), None)
+    if isinstance(fields, dict):
+        for name in names:
+            if (value := fields.get(name)) is not None and value != "":
+                return value
+    return None
 
 
 def label(value: Any) -> str | None:
@@ -36,10 +39,10 @@ def parsed(value: Any) -> Any:
     """An object or array that travels as a string, or else the value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
-            inner = well_formed(parse_json(value.encode()))
+            inner = parse_json(value.encode(), limits.ATTRIBUTE_VALUES)
         except Malformed:
             return value
-        return value if too_deep([[inner]]) else inner
+        return value if too_deep([[inner]]) else well_formed(inner)
     return value
 
 
@@ -60,7 +63,9 @@ def unflattened(attributes: Mapping[str, Any], prefix: str) -> Any:
 
 def read_turns(messages: Any, role: str) -> list[Turn]:
     """`role` is that of a message which names none."""
-    return [_turn(message, role) for message in _items(parsed(messages))]
+    if len(items := _items(parsed(messages))) > limits.ATTRIBUTE_VALUES:
+        raise Malformed(f"it has more than {limits.ATTRIBUTE_VALUES:,} messages")
+    return [_turn(message, role) for message in items]
 
 
 def text_of(content: Any) -> str:
@@ -85,8 +90,7 @@ def _turn(message: Any, role: str) -> Turn:
         turn.results.append(_result({**message, "content": content}))
         return turn
     turn.thought = as_text(first(message, "reasoning_content", "reasoning"))
-    for part in _items(content):
-        _take(turn, _inside(part, "message_content"))
+    _take(turn, [_inside(part, "message_content") for part in _items(content)])
     calls = [*_items(parsed(message.get("tool_calls"))), *_items(message.get("function_call"))]
     if name := message.get("function_call_name"):
         calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
@@ -95,17 +99,20 @@ def _turn(message: Any, role: str) -> Turn:
     return turn
 
 
-def _take(turn: Turn, part: Any) -> None:
-    kind = _kind(part)
-    if kind.endswith(_RESULTS):
-        turn.results.append(_result(part))
-    elif kind.endswith(_CALLS):
-        turn.calls.append(_call(part))
-    elif kind in _THOUGHTS:
-        thought = first(part, "content", "text", "thinking") or text_of(part.get("summary"))
-        turn.thought = "\n".join(filter(None, [turn.thought, as_text(thought)]))
-    else:
-        turn.text = "\n".join(filter(None, [turn.text, _words(part)]))
+def _take(turn: Turn, parts: list[Any]) -> None:
+    thoughts, words = [turn.thought], []
+    for part in parts:
+        kind = _kind(part)
+        if kind.endswith(_RESULTS):
+            turn.results.append(_result(part))
+        elif kind.endswith(_CALLS):
+            turn.calls.append(_call(part))
+        elif kind in _THOUGHTS:
+            thought = first(part, "content", "text", "thinking") or text_of(part.get("summary"))
+            thoughts.append(as_text(thought))
+        else:
+            words.append(_words(part))
+    turn.thought, turn.text = ("\n".join(filter(None, texts)) for texts in (thoughts, words))
 
 
 def _words(part: Any) -> str:

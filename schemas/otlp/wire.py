@@ -11,7 +11,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from forewarn.schemas.payloads import Malformed, TooLarge, parse_json, well_formed
+from forewarn.schemas.otlp.counting import check_json, check_protobuf
+from forewarn.schemas.payloads import Malformed, TooLarge, parse_json, shortened, well_formed
 
 _M = TypeVar("_M", bound=Message)
 
@@ -51,14 +52,16 @@ def decode(body: bytes, request: _M, *, as_json: bool) -> _M:
         raise TooLarge(f"a request's limit is {_OBJECTS:,} JSON objects")
     try:
         if not as_json:
+            check_protobuf(body, request.DESCRIPTOR)
             request.ParseFromString(body)
         elif isinstance(fields := well_formed(parse_json(body)), dict):
+            check_json(fields)
             _rewrite_ids(fields)
             json_format.ParseDict(fields, request, ignore_unknown_fields=True)
         else:
             raise Malformed("an OTLP request must be a JSON object")
     except (DecodeError, json_format.ParseError, RecursionError, TypeError, OverflowError) as error:
-        raise Malformed(f"not an OTLP request: {str(error)[:300]}") from None
+        raise Malformed(f"not an OTLP request: {shortened(str(error))}") from None
     return request
 
 
