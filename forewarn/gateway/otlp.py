@@ -148,8 +148,8 @@ class Otlp:
             except Throttled as cause:
                 return _failure(429, str(cause), media, cause.seconds)
             except web.HTTPRequestEntityTooLarge:
-                cause = f"a request's limit is {limits.REQUEST_BYTES:,} bytes, uncompressed"
-                return _failure(413, cause, media)
+                limit = f"a request's limit is {limits.REQUEST_BYTES:,} bytes, uncompressed"
+                return _failure(413, limit, media)
             except web.HTTPClientError as error:
                 return _failure(error.status, error.reason, media)
             except Malformed as cause:

@@ -141,7 +141,9 @@ def application(
     keyring = keyring or Keyring()
     middlewares = [errors_as_json, guard(origins, any_host=not keyring.is_open), door(keyring)]
     app = web.Application(middlewares=middlewares, client_max_size=limits.REQUEST_BYTES)
-    app[REFUSALS] = {route.path: otlp.refuse for route in gateway.otlp.routes()} if gateway else {}
+    app[REFUSALS] = {}
+    for route in gateway.otlp.routes() if gateway else ():
+        app[REFUSALS][route.path] = otlp.refuse
     app.on_response_prepare.extend([confine, challenge])
     app.add_routes([web.get("/healthz", get_health), web.get("/livez", _get_life)])
     app.add_routes([web.get("/metrics", _get_metrics), web.get("/v1/bundles", get_bundles)])
