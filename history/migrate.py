@@ -5,29 +5,63 @@ Once released it never changes. Each statement must be safe to repeat, since a m
 cut short, or run by two roles at once.
 """
 
+import time
 from pathlib import Path
 
 from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import DatabaseError
 
+from forewarn.history import replication
 from forewarn.schemas.errors import ForewarnError
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+RETRY_SECONDS = 30
+
+_ANOTHER_ALTER = 517
+_LEDGER = (
+    "CREATE TABLE IF NOT EXISTS private_migrations (number UInt32, time DateTime DEFAULT now())"
+    " ENGINE = ReplacingMergeTree ORDER BY number"
+)
 
 
-def migrate(client: Client, folder: Path = MIGRATIONS) -> None:
-    files = {int(path.name.partition("_")[0]): path for path in folder.glob("*.sql")}
+def migrate(client: Client, folder: Path = MIGRATIONS, *, replicated: bool = False) -> None:
+    def run(statement: str) -> None:
+        alter(client, replication.replicated(statement) if replicated else statement)
+
+    files = numbered(folder)
     if not client.command("EXISTS TABLE private_migrations"):
-        client.command(
-            "CREATE TABLE IF NOT EXISTS private_migrations (number UInt32, time DateTime DEFAULT"
-            " now()) ENGINE = ReplacingMergeTree ORDER BY number"
-        )
-    applied = {row[0] for row in client.query("SELECT number FROM private_migrations").result_rows}
-    if unknown := applied - files.keys():
+        run(_LEDGER)
+    # Asked anew each time, since another role may have gone further.
+    while lacking := files.keys() - applied(client, folder):
+        for statement in files[min(lacking)].read_text(encoding="utf-8").split(";\n"):
+            if statement.strip():
+                run(statement)
+        run(f"INSERT INTO private_migrations (number) VALUES ({min(lacking)})")
+        del files[min(lacking)]  # a replica may not show that row yet
+
+
+def numbered(folder: Path = MIGRATIONS) -> dict[int, Path]:
+    return {int(path.name.partition("_")[0]): path for path in folder.glob("*.sql")}
+
+
+def applied(client: Client, folder: Path = MIGRATIONS) -> set[int]:
+    """Refuses a history from a later release."""
+    numbers = {row[0] for row in client.query("SELECT number FROM private_migrations").result_rows}
+    if unknown := numbers - numbered(folder).keys():
         raise ForewarnError(
             f"this history has migration {max(unknown)}, from a later release: upgrade Forewarn"
         )
-    for number in sorted(files.keys() - applied):
-        for statement in files[number].read_text(encoding="utf-8").split(";\n"):
-            if statement.strip():
-                client.command(statement)
-        client.command(f"INSERT INTO private_migrations (number) VALUES ({number})")
+    return numbers
+
+
+def alter(client: Client, statement: str) -> None:
+    """A replicated table refuses an ALTER while it takes in another, so this tries again."""
+    deadline = time.monotonic() + RETRY_SECONDS
+    while True:
+        try:
+            client.command(statement)
+            return
+        except DatabaseError as error:
+            if error.code != _ANOTHER_ALTER or time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)

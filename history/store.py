@@ -5,21 +5,22 @@ import copy
 import functools
 import queue
 import re
+import ssl
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from urllib.parse import unquote, urlsplit
 
 import clickhouse_connect
 import filelock
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
+from forewarn.history import replication
+from forewarn.history.address import DATABASE, Address
 from forewarn.history.migrate import migrate
 from forewarn.schemas.errors import ForewarnError
 
-DATABASE = "forewarn"
 QUERY_SECONDS = 30
 QUERY_BYTES = 4 * 2**30
 RESULT_ROWS = 1_000_000
@@ -40,6 +41,10 @@ _READING: dict[str, Any] = {
 }
 
 _NOISE = re.compile(r" Expected one of:| ?: while executing| \(version | \(for url ")
+
+# Too many parts, or no Keeper, a read-only replica, or no quorum.
+_PASSING_FAULTS = {252, 225, 999, 242, 285, 286, 289, 319}
+_LOGIN_FAULTS = {192, 193, 194, 516}
 
 _Connect = Callable[[str | None, dict[str, Any]], Client]
 
@@ -85,42 +90,34 @@ class History:
         """Tells one folder from another, also after a move. None for a server."""
         self._database = database
         self._connect = connect
+        self._writing = _WRITING
         self._extra: dict[str, str] = {}
         self._idle: dict[tuple[object, ...], queue.SimpleQueue[Client]] = {}
         self._resources = contextlib.ExitStack()
 
     @classmethod
     def on_server(cls, url: str, *, create: bool = True) -> Self:
-        """`url` is http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE].
+        """`url` is http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE][?ca=&cert=&key=&cluster=].
 
         Without `create`, nothing is written to the server, not even a migration.
         """
-        try:
-            parts = urlsplit(url)
-            port = parts.port or (8443 if parts.scheme == "https" else 8123)
-            database = parts.path.strip("/") or DATABASE
-            if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w-]+", database):
-                raise ValueError
-        except ValueError:
-            raise ForewarnError(
-                "the ClickHouse URL must look like http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE]"
-            ) from None
+        address = Address.of(url)
 
         def connect(database: str | None, settings: dict[str, Any]) -> Client:
-            return clickhouse_connect.get_client(
-                interface=parts.scheme,
-                host=parts.hostname,
-                port=port,
-                username=unquote(parts.username or "default"),
-                password=unquote(parts.password or ""),
+            client = clickhouse_connect.get_client(
+                **address.arguments,
                 database=database,
                 settings=settings,
                 connect_timeout=5,
                 send_receive_timeout=QUERY_SECONDS + 10,
                 autogenerate_session_id=False,
             )
+            # Statements name runs and subjects. A profile that insists on the log keeps it.
+            if (logging := client.server_settings.get("log_queries")) and not logging.readonly:
+                client.set_client_setting("log_queries", 0)
+            return client
 
-        return cls(f"{parts.scheme}://{parts.hostname}:{port}", database, connect)._opened(create)
+        return cls(str(address), address.database, connect)._opened(create, address.cluster)
 
     @classmethod
     def in_folder(cls, folder: Path, *, create: bool = True) -> Self:
@@ -191,7 +188,7 @@ class History:
                 client = idle.get_nowait()
             except queue.Empty:
                 reading = self._extra | (share.settings if share else _READING)
-                client = self._new_client(self._database, reading if readonly else _WRITING)
+                client = self._new_client(self._database, reading if readonly else self._writing)
             try:
                 yield client
             finally:
@@ -200,17 +197,28 @@ class History:
     def _new_client(self, database: str | None, settings: dict[str, Any]) -> Client:
         return self._resources.enter_context(self._connect(database, settings))
 
-    def _opened(self, migrating: bool) -> Self:
+    def _opened(self, migrating: bool, cluster: str | None = None) -> Self:
         try:
             with self._translated_errors():
                 client = self._new_client(None, {})
                 if not client.command(f"EXISTS DATABASE `{self._database}`"):
                     if not migrating:
                         raise NoHistory(f"{self.name} has no database `{self._database}`")
-                    client.command(f"CREATE DATABASE IF NOT EXISTS `{self._database}`")
+                    if cluster:
+                        replication.create_database(client, self._database, cluster)
+                    else:
+                        client.command(f"CREATE DATABASE IF NOT EXISTS `{self._database}`")
+                replicated = replication.is_replicated(client, self._database)
+            if replicated:
+                self._writing = _WRITING | replication.WRITING
+            elif cluster:
+                raise ForewarnError(
+                    f"the database `{self._database}` at {self.name} is not replicated: back it "
+                    "up, and restore it into a new one with ?cluster="
+                )
             if migrating:
                 with self.client(readonly=False) as client:
-                    migrate(client)
+                    migrate(client, replicated=replicated)
         except BaseException as error:
             self._resources.close()
             if isinstance(error, QueryError):
@@ -223,8 +231,25 @@ class History:
         try:
             yield
         except OperationalError as error:
-            raise HistoryUnavailable(f"cannot reach ClickHouse at {self.name}") from error
+            raise HistoryUnavailable(
+                f"cannot reach ClickHouse at {self.name}{_tls_fault(error)}"
+            ) from error
         except ClickHouseError as error:
             message = str(error).rpartition("DB::Exception: ")[2]
             message = _NOISE.split(" ".join(message.split()))[0]
+            if (code := getattr(error, "code", None)) in _PASSING_FAULTS:
+                raise HistoryUnavailable(f"ClickHouse at {self.name}: {message[:600]}") from error
+            if code in _LOGIN_FAULTS:  # its own words are a page of advice
+                message = "ClickHouse refused the URL's user, password or certificate"
             raise QueryError(message[:600]) from error
+
+
+def _tls_fault(error: BaseException | None) -> str:
+    while error is not None:
+        for one in (error, *error.args):
+            if isinstance(one, ssl.SSLCertVerificationError):
+                return f": its certificate is not trusted ({one.verify_message}): check ?ca="
+            if isinstance(one, ssl.SSLError):
+                return f": TLS failed ({one.reason or 'the server hung up'})"
+        error = error.__cause__ or error.__context__
+    return ""
