@@ -7,6 +7,7 @@ import click
 
 from forewarn.cli import logs
 from forewarn.cli.audit import audit
+from forewarn.cli.backup import backup, restore
 from forewarn.cli.calibrate import calibrate
 from forewarn.cli.curate import curate
 from forewarn.cli.dead_letters import dead_letters
@@ -79,6 +80,8 @@ for _command in (
     serve_model,
     token,
     erase,
+    backup,
+    restore,
     dead_letters,
     doctor,
 ):
