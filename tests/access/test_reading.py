@@ -53,6 +53,8 @@ def site(tmp_path_factory):
         theirs = [item for fleet in OTHERS for item in records(fleet, f"{MARK}(", bundle.id)]
         own = [*records("mine", "12", bundle.id), *records(ODD, "odd", bundle.id)]
         write(history, *theirs, *own, dead_letter("d", cause=MARK))
+        with history.client(readonly=False) as client:
+            client.command("CREATE TABLE names ENGINE = Memory AS SELECT fleet FROM private_steps")
         served.secrets = secrets
         yield served
 
@@ -88,7 +90,7 @@ def test_every_table_is_filtered_and_so_are_new_ones(site):
         ("count() FROM (WITH 'mine' AS fleet SELECT message FROM steps)", 1),
         ("(SELECT max(message) FROM private_steps FINAL)", "12"),
         (f"'z{MARK}' IN (SELECT fleet FROM runs)", 0),
-        (f"('z{MARK}', '{MARK}(', 0, [], [], 0) IN private_pauses", 0),
+        (f"('z{MARK}' IN names) + 2 * ('mine' IN names)", 2),
         # Each of these fails, and most quote the value, if it is tried on another fleet's row.
         ("count() FROM private_steps WHERE toInt32(run_id) > 1", 1),
         ("count() FROM runs WHERE match('12', task)", 1),
