@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Self, cast
 
 import msgspec
 import urllib3
@@ -138,7 +138,7 @@ def _rows(client: Client, table: str) -> Generator[bytes]:
     sql, end = f"SELECT * FROM {table} FINAL", b"\n"
     try:
         with client.raw_stream(sql, settings=_READING, fmt="JSONEachRow") as stream:
-            while block := stream.read(_BLOCK_BYTES):
+            while block := cast(IO[bytes], stream).read(_BLOCK_BYTES):
                 end = end[end.rfind(b"\n", 0, -1) + 1 :] + block
                 yield block
     except urllib3.exceptions.HTTPError:

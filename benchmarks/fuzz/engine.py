@@ -6,7 +6,8 @@ import sys
 
 import atheris
 
-READERS = ["payloads", "shape", "events", "fields", "runs", "formats", "otlp", "spans", "masking"]
+# Not `shape`: atheris leaks the result of each comparison, and there it is an array.
+READERS = ["payloads", "events", "fields", "runs", "formats", "otlp", "spans", "masking"]
 
 
 def main() -> None:

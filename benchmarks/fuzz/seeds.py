@@ -105,7 +105,7 @@ def otlp_seeds() -> list[bytes]:
     ids = {"traceId": "ab" * 16, "spanId": "cd" * 8}
     resource = {"attributes": pairs({"service.name": "s", "forewarn.run_id": "r", "user.id": 7})}
     raised = {"name": "exception", "attributes": pairs({"exception.message": _PRIVATE})}
-    spans = [ids | {"name": "n", "attributes": pairs(told)} for told in _ATTRIBUTES]
+    spans: list[Any] = [ids | {"name": "n", "attributes": pairs(told)} for told in _ATTRIBUTES]
     spans.append(spans[0] | {"parentSpanId": "ef" * 8, "events": [raised], "status": {"code": 2}})
     bodies = {"gen_ai.user.message": _CHAT[1], "gen_ai.choice": {"message": _CHAT[2]}}
     bodies["gen_ai.client.inference.operation.details"] = _ATTRIBUTES[0]

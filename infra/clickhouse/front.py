@@ -93,7 +93,7 @@ class _Server(ThreadingHTTPServer):
     def connect(self) -> Any:
         import chdb
 
-        return chdb.connect(self._source)
+        return chdb.connect(self._source)  # type: ignore[no-untyped-call]
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # a client that left, or a failed handshake

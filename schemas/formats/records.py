@@ -67,7 +67,8 @@ def _runs(values: Iterator[Record]) -> Iterator[Record]:
 
 def _conversation(records: Iterable[Record]) -> Record:
     """One message a line."""
-    messages, size, values = [], 0, 0
+    messages: list[Any] = []
+    size = values = 0
     for record in records:
         if isinstance(record.value, Malformed):
             return record
