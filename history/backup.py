@@ -17,6 +17,7 @@ from typing import IO, Self, cast
 import msgspec
 import urllib3
 from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import StreamFailureError
 from msgspec import Struct
 
 from forewarn.history import erasure, migrate
@@ -31,12 +32,11 @@ TABLES = (ERASURES, *RECORDS)
 
 _MANIFEST = "manifest.json"
 _BLOCK_BYTES = 16 * 2**20
-_READING = {
-    "max_block_size": 2_048,
-    "date_time_output_format": "iso",
-    "output_format_json_quote_64bit_integers": 0,
-    "output_format_json_escape_forward_slashes": 0,
-}
+# In the statement, since chDB's client holds the whole answer in memory if they come beside it.
+_READING = (
+    "SETTINGS max_block_size = 2048, max_threads = 1, date_time_output_format = 'iso',"
+    " output_format_json_quote_64bit_integers = 0, output_format_json_escape_forward_slashes = 0"
+)
 _RESTORING = {"input_format_skip_unknown_fields": 0}
 
 
@@ -135,13 +135,13 @@ class Backup:
 
 def _rows(client: Client, table: str) -> Generator[bytes]:
     """One query, and so one moment of the table. A server tells a late fault in its last line."""
-    sql, end = f"SELECT * FROM {table} FINAL", b"\n"
+    sql, end = f"SELECT * FROM {table} FINAL {_READING}", b"\n"
     try:
-        with client.raw_stream(sql, settings=_READING, fmt="JSONEachRow") as stream:
+        with client.raw_stream(sql, fmt="JSONEachRow") as stream:
             while block := cast(IO[bytes], stream).read(_BLOCK_BYTES):
                 end = end[end.rfind(b"\n", 0, -1) + 1 :] + block
                 yield block
-    except urllib3.exceptions.HTTPError:
+    except (urllib3.exceptions.HTTPError, StreamFailureError):
         end = b"broken"
     last = end[end.rfind(b"\n", 0, -1) + 1 :]
     if last != b"\n" and (last[:2] + last[-2:] != b'{"}\n' or last.startswith(b'{"exception"')):

@@ -1,13 +1,15 @@
 import io
 import json
 import zipfile
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 from click.testing import CliRunner
+from clickhouse_connect.driver.exceptions import ProgrammingError
 
 from forewarn.cli.backup import backup, restore
-from forewarn.history.backup import TABLES, Backup, back_up
+from forewarn.history.backup import TABLES, Backup, _rows, back_up
 from forewarn.history.erasure import erase
 from forewarn.history.store import History, HistoryUnavailable
 from forewarn.history.tables import COPIES, SUMMARIES
@@ -43,6 +45,12 @@ def saved(tmp_path_factory):
         erase(history, subject="eve")
         held = contents(history)
         tables = names(history, "%MergeTree")
+        with history.client(readonly=False) as client, pytest.MonkeyPatch.context() as patch:
+            patch.setattr("forewarn.history.backup._BLOCK_BYTES", 100)
+            with closing(_rows(client, "private_steps")) as rows:
+                next(rows)
+                with pytest.raises(ProgrammingError, match="streaming"):  # and not read at once
+                    client.command("SELECT 1")
     assert tables == {*TABLES, *COPIES, *SUMMARIES, "private_migrations"}
     assert all(held.values())
     told = json.loads(run(backup, "--data", folder, "--out", folder / "b.zip", "--json"))
