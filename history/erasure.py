@@ -10,6 +10,7 @@ from msgspec import Struct
 from forewarn.history.paging import among, literal, select
 from forewarn.history.rows import Batch
 from forewarn.history.store import History, HistoryUnavailable
+from forewarn.history.tables import COPIES, RECORDS, SUMMARIES
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.tombstones import (
@@ -25,6 +26,9 @@ _KEYS_AT_ONCE = 5_000
 _PAGE_ROWS = 100_000
 # Their runs are all in `private_attempts` too, so they are never searched by hash.
 _LARGE = ("private_steps", "private_verdicts")
+_SMALL = sorted(
+    {*RECORDS, *COPIES, *SUMMARIES} - {*_LARGE, "private_dead_letters", "private_notices"}
+)
 _ERASED = "(SELECT digest FROM private_erasures)"
 
 
@@ -151,10 +155,9 @@ def sweep(history: History) -> None:
         return
     _follow_all(history, ledger)
     runs, letters = _runs(history), [(letter,) for letter in _letters(history, ledger)]
-    small = [table for table in _tables(history) if table not in _LARGE]
     for tables, columns, keys in (
         (_LARGE, "fleet, run_id", runs),  # first, while the others still lead to them
-        (small, "fleet, run_id", runs),
+        (_SMALL, "fleet, run_id", runs),
         (["private_dead_letters"], "id", letters),
     ):
         for at in range(0, len(keys), _KEYS_AT_ONCE):
@@ -168,20 +171,9 @@ def _follow_all(history: History, ledger: Ledger) -> None:
         pass
 
 
-def _tables(history: History) -> list[str]:
-    sql = (
-        "SELECT table FROM system.columns WHERE database = currentDatabase() AND name = 'run_id'"
-        " AND table IN (SELECT name FROM system.tables WHERE database = currentDatabase()"
-        " AND engine LIKE '%MergeTree' AND startsWith(name, 'private_'))"
-    )
-    return [row["table"] for row in select(history, dict[str, str], sql)]
-
-
 def _runs(history: History) -> list[tuple[str, str]]:
     """The erased ones of which any row is left."""
-    sources = " UNION ALL ".join(
-        f"SELECT fleet, run_id FROM {table}" for table in _tables(history) if table not in _LARGE
-    )
+    sources = " UNION ALL ".join(f"SELECT fleet, run_id FROM {table}" for table in _SMALL)
     sql = f"SELECT DISTINCT fleet, run_id FROM ({sources}) WHERE {_RUN} IN {_ERASED}"
     return [(row["fleet"], row["run_id"]) for row in select(history, dict[str, str], sql)]
 

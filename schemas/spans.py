@@ -73,6 +73,13 @@ class Span(Struct, kw_only=True, omit_defaults=True, tag="span"):
     inputs: list[Turn] = []
     outputs: list[Turn] = []
     call: Call | None = None
+    fenced: bool = False
+    """It came under a token for some fleets, and so joins only the spans of its own fleet."""
+
+    @property
+    def trace_key(self) -> str:
+        fleet = self.names.fleet if self.fenced and self.names else None
+        return f"{self.trace_id}/{fleet}" if fleet else self.trace_id
 
     @property
     def is_leaf(self) -> bool:

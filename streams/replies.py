@@ -38,12 +38,17 @@ class Replies:
         self._stopping = threading.Event()
 
     async def ask(
-        self, events: Sequence[Event], seconds: float, paused_by: str | None = None
+        self,
+        events: Sequence[Event],
+        seconds: float,
+        paused_by: str | None = None,
+        *,
+        bound: bool = False,
     ) -> Reply:
         """Publishes the events, and asks about the last. Raises BrokerUnavailable."""
         if self.fault or len(self._waiting) >= WAITING_ASKS:
             raise BrokerUnavailable(f"the gateway cannot ask: {self.fault or 'too many wait'}")
-        ask = Ask(uuid.uuid4().hex, self._partition, seconds, paused_by)
+        ask = Ask(uuid.uuid4().hex, self._partition, seconds, paused_by, bound)
         replies = self._waiting[ask.id.encode()] = asyncio.Queue()
         reply = None
         try:

@@ -44,6 +44,7 @@ def vet_spans(grant: Grant, spans: Sequence[Span]) -> dict[str, int]:
         counts[fleet] = counts.get(fleet, 0) + 1
         if grant.fleets is not None:
             span.names = replace(span.names or Names(), fleet=fleet)
+            span.fenced = True
     for fleet in counts:
         try:
             grant.need_fleet(fleet)

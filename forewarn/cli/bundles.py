@@ -23,7 +23,7 @@ class Served(NamedTuple):
 
 def locate(settings: "Settings") -> Served:
     """With a URL, that process says where they are, unless `bundles` and `auditor` do."""
-    told = asyncio.run(_ask(settings.url)) if settings.url else None
+    told = asyncio.run(_ask(settings.url, settings)) if settings.url else None
     auditor = settings.auditor_folder
     if auditor is None and told and told.auditor:
         auditor = Path(told.auditor)
@@ -37,13 +37,13 @@ def locate(settings: "Settings") -> Served:
 
 def locate_store(settings: "Settings") -> "BundleStore":
     """For a command that has no use for the workers' own auditor."""
-    return _store(settings, asyncio.run(_ask(settings.url)) if settings.url else None)
+    return _store(settings, asyncio.run(_ask(settings.url, settings)) if settings.url else None)
 
 
 def await_workers(settings: "Settings", promotion: "Promotion") -> None:
     """With a URL, returns once the worker of that process, if it has one, has taken it up."""
     deadline = time.monotonic() + TAKE_UP_SECONDS
-    while settings.url and (told := asyncio.run(_ask(settings.url))).fleets is not None:
+    while settings.url and (told := asyncio.run(_ask(settings.url, settings))).fleets is not None:
         taken = told.fleets.get(promotion.fleet)
         if taken is not None and taken.number >= promotion.number:
             cause = taken.shadow_refused if promotion.change == "shadow" else taken.refused
@@ -76,8 +76,8 @@ def _store(settings: "Settings", told: "Bundles | None") -> "BundleStore":
     return store
 
 
-async def _ask(url: str) -> "Bundles":
+async def _ask(url: str, settings: "Settings") -> "Bundles":
     from forewarn.client import connected
 
-    async with connected(url) as client:
+    async with connected(url, settings) as client:
         return await client.bundles()

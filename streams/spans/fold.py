@@ -93,15 +93,15 @@ class Spans:
 
     def _take_span(self, span: Span, arrival: Arrival, folded: Folded) -> None:
         offset = arrival.offset
-        if (trace := self._traces.get(span.trace_id)) is None:
+        if (trace := self._traces.get(span.trace_key)) is None:
             if len(self._traces) >= self._patience.open_runs:
                 folded.refused.append(f"the limit of {len(self._traces):,} open traces is met")
                 return
-            trace = self._traces[span.trace_id] = Trace(offset)
+            trace = self._traces[span.trace_key] = Trace(offset)
         if not trace.held:
             trace.due = arrival.due
         trace.add(span, arrival)
-        release = SpanTimer("release", span.trace_id, offset, RECORD_BYTES, RECORD_BYTES)
+        release = SpanTimer("release", span.trace_key, offset, RECORD_BYTES, RECORD_BYTES)
         if not self._arrivals or self._arrivals[-1][1] != release:
             self._arrivals.append((self._bytes, release))
 

@@ -51,7 +51,9 @@ class Gate:
         for call in calls:
             question, policy = call.question, self._policies.of(run.key[0])
             ask = question.ask
-            found = _unfit(run, question, policy) or _answer(run, question.step, steps, policy)
+            # Starting another attempt must not be a way for an agent to resume itself.
+            held = run if run.is_held else next((r for r in question.ordered if r.is_held), run)
+            found = _unfit(run, question, policy) or _answer(held, question.step, steps, policy)
             unchanged = found is not None and found.is_still(ask.paused_by)
             if found is not None and not (unchanged and call.told):
                 self._send(ask, Reply(answer=found))

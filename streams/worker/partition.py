@@ -60,6 +60,8 @@ class Partition:
         """Open runs and remembered ones, oldest first."""
         self.open_runs = 0
         self.paused: dict[Run, None] = {}
+        self._ordered: dict[tuple[str, str], dict[Run, None]] = {}
+        """By fleet and run id, the attempts that were ever paused or stopped."""
         self.progress = Progress(start, start)
         self.pins = pins
         self.spans = Spans(patience)
@@ -189,7 +191,9 @@ class Partition:
         if isinstance(event, Step) and event.phase == "pending" and run is not None:
             reused = run.reuses_number(event)
             if ask is not None:
-                taken.work.append((run, Question(ask, event.step, reused, key in self.runs)))
+                ordered = self._ordered.get(key[:2], ()) if ask.bound else ()
+                question = Question(ask, event.step, reused, key in self.runs, ordered)
+                taken.work.append((run, question))
 
     def _take_answer(
         self,
@@ -235,6 +239,8 @@ class Partition:
         elif recorded is None and not copy:
             taken.refused.append(refusal or "")
         self._pass_on_stop(run.key)
+        if run.is_held:
+            self._ordered.setdefault(run.key[:2], {})[run] = None
         if run.is_paused:
             self.paused[run] = None
         elif run in self.paused:
@@ -262,6 +268,10 @@ class Partition:
             del self.runs[run.key]
             self.paused.pop(run, None)
             self._heirs.discard(run)
+            if (ordered := self._ordered.get(run.key[:2])) is not None:
+                ordered.pop(run, None)
+                if not ordered:
+                    del self._ordered[run.key[:2]]
         elif timer.type == "pause" and run.orders and timer.alarm_id in run.orders.pauses:
             pause = run.orders.pauses[timer.alarm_id].decision
             reason = "nobody answered the pause before its deadline"

@@ -1,6 +1,7 @@
 """One attempt in a worker: its place in the order, its prefix, and the work that waits for it."""
 
 from array import array
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -57,6 +58,8 @@ class Question(NamedTuple):
     """Another call was checked under its number."""
     kept: bool
     """False past the limit on open runs, where no decision can reach the run."""
+    ordered: Collection["Run"] = ()
+    """The run's attempts that were ever paused or stopped, if those bind the asker."""
 
 
 class Answered(NamedTuple):
@@ -126,6 +129,11 @@ class Run:
     @property
     def is_paused(self) -> bool:
         return self.orders is not None and bool(self.orders.pauses)
+
+    @property
+    def is_held(self) -> bool:
+        halt = self.orders and self.orders.halt
+        return self.is_paused or (halt is not None and halt.action == "stop")
 
     def ensure_findings(self) -> Findings:
         self.findings = self.findings or Findings()

@@ -211,6 +211,8 @@ def test_an_agent_cannot_free_or_praise_its_own_run(guarded):
     posing = resume | {"fleet": "other"}
     assert guarded.ask(("decide", "other"), "POST", "/v1/events", posing).status_code == 403
     assert guarded.ask(agent, "POST", "/v1/gate", refund).json()["action"] == "pause"
+    anew = STEP | run | {"attempt": 2}
+    assert guarded.ask(agent, "POST", "/v1/gate", anew).json()["alarm_id"] == paused["alarm_id"]
 
     assert guarded.ask(("decide", "mine"), "POST", "/v1/events", resume).status_code == 202
     assert guarded.ask(agent, "POST", "/v1/gate", refund).json()["action"] == "continue"
@@ -219,6 +221,7 @@ def test_an_agent_cannot_free_or_praise_its_own_run(guarded):
     second = guarded.ask(agent, "POST", "/v1/gate", refund | {"step": 1}).json()["alarm_id"]
     choice = {"action": "stop", "by": "ada"}
     guarded.ask(("decide", "*"), "POST", f"/v1/alarms/{second}/decision", choice)
+    assert guarded.ask(agent, "POST", "/v1/gate", anew).json()["action"] == "stop"
     sql = (
         "SELECT `by` FROM interventions WHERE run_id = 'held' AND `by` != 'controller'"
         " UNION ALL SELECT `by` FROM feedback WHERE run_id = 'held'"

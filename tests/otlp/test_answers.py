@@ -11,6 +11,7 @@ from google.rpc.status_pb2 import Status
 
 from forewarn.gateway.otlp import Otlp
 from forewarn.schemas import limits
+from forewarn.schemas.masking import NO_MASK
 from forewarn.streams.kafka.broker import BrokerUnavailable
 from tests.support.spans import chat, log_event, logs, says, span, traces
 
@@ -65,6 +66,8 @@ def test_refusals(enforcing):
 
 def test_without_kafka_an_exporter_is_told_to_try_again():
     class Away:
+        mask = NO_MASK
+
         async def publish_spans(self, _):
             raise BrokerUnavailable("Kafka did not take the events")
 

@@ -32,7 +32,6 @@ from tests.support.topics import produce, read_topic
 from tests.support.webhooks import SECRET, receiver
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/kafka.md"
-MANUAL = MANUAL if MANUAL.exists() else MANUAL.parents[1] / "kafka.md"
 
 
 def rights(role, prefix):
@@ -85,8 +84,8 @@ def refund(run_id, **fields):
 
 
 def tables(up):
-    sql = "SELECT name FROM system.tables WHERE database = 'forewarn' AND name NOT LIKE '%_feed_%'"
-    each = [f"SELECT formatRow('TSV', *) AS line FROM {row['name']}" for row in up.rows(sql)]
+    names = [row["name"] for row in up.rows("SHOW TABLES") if "_feed_" not in row["name"]]
+    each = [f"SELECT formatRow('TSV', *) AS line FROM {name}" for name in names]
     assert len(each) > 25
     return json.dumps(up.rows(" UNION ALL ".join(each)))
 
