@@ -56,6 +56,7 @@ def main(
     sabotage: str | None,
 ) -> None:
     """Exits with 1 if history or a gate's answer is wrong, and with 2 if a round got stuck."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     logging.getLogger("librdkafka").disabled = True  # it reports each try at a broker that is away
     # A broker lives too briefly here to repay the optimising compiler.
@@ -94,7 +95,8 @@ async def check(cluster: Cluster, faults: list[str], steps: int, seed: int) -> l
                 await play(cluster, offsets, agents, faults, seed)
                 waiting = await agents.finish(_LAST_ANSWER_SECONDS)
                 sending.cancel()
-        expected = await asyncio.to_thread(expect, plan.streamed, agents.gated, cluster.folder)
+        streamed = plan.streamed + agents.bursts
+        expected = await asyncio.to_thread(expect, streamed, agents.gated, cluster.folder)
         await offsets.drain()
         checkpoints = len(await offsets.read(offsets.topics.checkpoints))
         values = {name: await offsets.read(getattr(offsets.topics, name)) for name in TOPICS}
@@ -109,7 +111,7 @@ async def check(cluster: Cluster, faults: list[str], steps: int, seed: int) -> l
 async def play(
     cluster: Cluster, offsets: Offsets, agents: Agents, faults: list[str], seed: int
 ) -> None:
-    click.echo("Round  Fault             Open runs  Records in flight  Seconds")
+    click.echo("Round  Fault                  Open runs  Records in flight  Seconds")
     for number, fault in enumerate(faults, 1):
         began, ends = time.monotonic(), len(agents.timeline) * number // len(faults)
         played = Round(cluster, offsets, agents, Random(f"{seed}/{number}"), ends)
@@ -118,7 +120,7 @@ async def play(
         except Stuck as cause:
             raise Stuck(f"round {number}, {fault}: {cause}") from None
         figures = f"{played.open_runs:>9,}{played.in_flight:>19,}{time.monotonic() - began:>9.0f}"
-        click.echo(f"{number:>5}  {fault:<18}{figures}")
+        click.echo(f"{number:>5}  {fault:<23}{figures}")
 
 
 def read_views(url: str) -> dict[str, Rows]:

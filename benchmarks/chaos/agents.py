@@ -13,7 +13,8 @@ import aiohttp
 import msgspec
 from msgspec.structs import replace
 
-from benchmarks.chaos.waiting import Stuck
+from benchmarks.chaos.plan import make_burst
+from benchmarks.chaos.waiting import PATIENCE_SECONDS, Stuck
 from forewarn.schemas.events import End, Event, Start, Step
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import through_gate
@@ -46,6 +47,7 @@ class Agents:
         self.timeline = timeline
         self.position = self.limit = 0
         self.gated: list[Gated] = []
+        self.bursts: list[Run] = []
         self.open_runs: set[str] = set()
         self.retries = 0
         self._http = http
@@ -82,6 +84,14 @@ class Agents:
         """Sends that share of what is left before the limit in about that time."""
         count = math.ceil((self.limit - self.position) * share)
         self._surge_ends, self._surge_rate = self.position + count, count / seconds
+
+    async def burst(self, seed: int) -> None:
+        self.bursts += (runs := make_burst(seed, len(self.bursts)))
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await self._post("/v1/events", [event for run in runs for event in run.events()])
+        except TimeoutError:
+            raise Stuck(f"the gateway took no burst within {PATIENCE_SECONDS} s") from None
 
     def knock(self) -> None:
         """Each agent that is stopped or paused tries another call."""
@@ -156,7 +166,7 @@ class Agents:
         return agent.answers[step.step]
 
     async def _post(self, path: str, events: Sequence[Event]) -> bytes:
-        """`finish` sets the deadline."""
+        """`burst` and `finish` set the deadline."""
         body = msgspec.json.encode(events)
         while True:
             with contextlib.suppress(aiohttp.ClientError, TimeoutError):

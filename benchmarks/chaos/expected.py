@@ -12,7 +12,7 @@ import msgspec
 
 from benchmarks.chaos.agents import Gated
 from benchmarks.chaos.cluster import environment
-from benchmarks.chaos.plan import PAUSING_RULE, STREAMED, rule_of
+from benchmarks.chaos.plan import GATED, PAUSING_RULE, rule_of
 from forewarn.schemas.ids import alarm_id, verdict_id
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
@@ -39,7 +39,7 @@ def expect(streamed: Sequence[Run], gated: Sequence[Gated], folder: Path) -> Exp
         for step, score in zip(run.steps, audit["scores"], strict=True):
             expected.steps[verdict_id(step).removesuffix("/done")] = {"phase": "done"}
             expected.verdicts[verdict_id(step)] = {"score": score, "incomplete": False}
-        if audit["alarm"] and run.start.fleet == STREAMED:
+        if audit["alarm"] and run.start.fleet != GATED:
             expected.alarms[audit["alarm"]["id"]] = audit["alarm"]
     _expect_of_gate(gated, expected)
     return expected

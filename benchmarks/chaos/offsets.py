@@ -14,7 +14,7 @@ from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import CONTROLLER, RECORDER, WORKER
 
 _TRY_SECONDS = 30
-_AIM_SECONDS = 1
+_AIM_SECONDS = 15
 
 
 class Offsets:
@@ -36,11 +36,17 @@ class Offsets:
             return None
 
     def await_commit(self, role: str, partitions: Iterable[int]) -> None:
-        """Returns as the role acknowledges something: the worst moment, if that was too early."""
-        numbers, deadline = list(partitions), time.monotonic() + _AIM_SECONDS
-        before = self._committed(role, self._inputs[role], numbers)
-        while self._committed(role, self._inputs[role], numbers) == before:
-            if time.monotonic() > deadline:
+        """Returns as the role first acknowledges all that one of these partitions now holds.
+
+        That is the worst moment to die, if it acknowledged too early.
+        """
+        topic, numbers = self._inputs[role], list(partitions)
+        ends, deadline = self._ends(topic), time.monotonic() + _AIM_SECONDS
+        before = self._committed(role, topic, numbers)
+        behind = [n for n, at in zip(numbers, before, strict=True) if at < ends[n]]
+        while behind and time.monotonic() < deadline:
+            now = self._committed(role, topic, behind)
+            if any(at >= ends[n] for n, at in zip(behind, now, strict=True)):
                 return
 
     async def drain(self) -> None:

@@ -11,7 +11,8 @@ from forewarn.demo.fleet import simulate
 from forewarn.schemas.events import Event, Step
 from forewarn.schemas.runs import Run
 
-STREAMED, GATED = "streamed", "gated"
+STREAMED, GATED, SLOW = "streamed", "gated", "slow"
+_NUMBERS = list(range(90))
 POLICY = f"""
 [fleets.{GATED}]
 mode = "enforce"
@@ -31,12 +32,20 @@ name = "pricing"
 when = 'tool == "write_file" && arguments.path == "src/pricing.py"'
 action = "pause"
 """
+# These never match. They make a step take about 10 ms, as a model would.
+POLICY += "".join(
+    f'[[fleets.{SLOW}.rules]]\nname = "slow-{number}"\n'
+    f'when = "{_NUMBERS}.exists(a, {_NUMBERS}.exists(b, a + b + step < 0))"\n'
+    for number in range(3)
+)
 PAUSING_RULE = "pricing"
 
 _GATED_SHARE = 0.05
 _LONG_SHARE = 0.05
 _SCRIPTS_OF_A_LONG_RUN = 8
 _REPEATED_SHARE = 0.02
+_RUNS_OF_A_BURST = 16
+_SCRIPTS_OF_A_SLOW_RUN = 6
 
 
 class Plan(NamedTuple):
@@ -78,8 +87,16 @@ def make_plan(seed: int, steps: int, rounds: int) -> Plan:
     return Plan(streamed, [item for _, item in sorted(placed, key=lambda pair: pair[0])])
 
 
-def _scripts(seed: int) -> Iterator[Run]:
-    number = 1
+def make_burst(seed: int, runs_before: int) -> list[Run]:
+    """Runs that a worker takes at once, and needs seconds to finish."""
+    scripts = _scripts(seed, 1 + runs_before * _SCRIPTS_OF_A_SLOW_RUN)
+    return [
+        _joined(SLOW, [*itertools.islice(scripts, _SCRIPTS_OF_A_SLOW_RUN)])
+        for _ in range(_RUNS_OF_A_BURST)
+    ]
+
+
+def _scripts(seed: int, number: int = 1) -> Iterator[Run]:
     while True:
         runs = simulate(seed * 10**9 + number, number)
         number += len(runs)

@@ -13,7 +13,7 @@ from benchmarks.chaos.agents import Agents
 from benchmarks.chaos.cluster import PARTITIONS, Cluster, Role
 from benchmarks.chaos.offsets import Offsets
 from benchmarks.chaos.waiting import Stuck, until
-from forewarn.streams.roles import GATEWAY, ROLES, WORKER
+from forewarn.streams.roles import GATEWAY, RECORDER, ROLES, WORKER
 from infra.kafka.local import is_listening
 
 _SURGE_SHARE = 0.7
@@ -57,6 +57,8 @@ class Round:
 
         await asyncio.sleep(self.random.uniform(0.2, 0.5))
         await until("runs are open and records in flight", in_flight, pause=0.01)
+        if aimed_at is not None and aimed_at.role == WORKER:
+            await agents.burst(self.random.randrange(1_000))
         await asyncio.to_thread(aim_and_strike)
         agents.surge(0, 1)
         agents.knock()
@@ -92,6 +94,15 @@ class Round:
         await self.linger()
         await asyncio.to_thread(self.cluster.start_clickhouse)
 
+    async def kill_stalled_recorder(self) -> None:
+        """It dies with a batch in hand that it could not write."""
+        (victim,) = self.cluster.of(RECORDER)
+        await self.strike(self.cluster.stop_clickhouse)
+        await until("the recorder misses ClickHouse", lambda: not victim.is_healthy())
+        await asyncio.to_thread(self.cluster.kill, victim)
+        await asyncio.to_thread(self.cluster.start_clickhouse)
+        self.cluster.start(RECORDER)
+
     async def add_worker(self) -> None:
         """One of the earlier two then leaves on SIGTERM."""
         leaver, added = self.random.choice(self.cluster.of(WORKER)), self.cluster.start(WORKER)
@@ -111,6 +122,7 @@ class Round:
 
 FAULTS: dict[str, Callable[[Round], Awaitable[None]]] = {
     **{f"kill-{role}": functools.partial(Round.kill, role=role) for role in ROLES},
+    "kill-stalled-recorder": Round.kill_stalled_recorder,
     "freeze-worker": Round.freeze_worker,
     "restart-broker": Round.restart_broker,
     "clickhouse-away": Round.take_clickhouse_away,
