@@ -1,4 +1,4 @@
-"""The judge against a loop that encodes each prefix again. docs/speed.md has the method."""
+"""The judge against a loop that encodes each prefix again. docs/figures.md has the method."""
 
 import asyncio
 import contextlib

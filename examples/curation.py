@@ -1,4 +1,4 @@
-"""An agent that `forewarn curate` can run on from a changed step. See docs/curation.md.
+"""An agent that `forewarn curate` can run on from a changed step. See docs/reference/curation.md.
 
 Run as a program, it prints the runs to start from.
 """

@@ -1,4 +1,4 @@
-"""A LangGraph agent whose second refund waits for a person. See docs/sdk.md for how to run it."""
+"""A LangGraph agent whose second refund waits for a person. See docs/reference/sdk.md."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""A Pydantic AI agent whose second refund waits for a person. See docs/sdk.md for how to run it."""
+"""A Pydantic AI agent whose second refund waits for a person. See docs/reference/sdk.md."""
 
 import asyncio
 

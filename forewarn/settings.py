@@ -36,7 +36,7 @@ _PATIENCE = Patience()
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """docs/running.md describes each."""
+    """docs/reference/running.md describes each."""
 
     host: _Text = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65_535)] = 8470

@@ -1,4 +1,4 @@
-"""Takes secrets and personal data out of what comes in. docs/privacy.md says what it finds."""
+"""Takes secrets and personal data out of what comes in: docs/reference/privacy.md."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""The interface that every auditor has. docs/auditors.md shows how to add one."""
+"""The interface that every auditor has. docs/reference/bundles.md shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -40,7 +40,7 @@ CREDITS = {
 _ABOUT = (
     "This is the default bundle. It makes no promise on any fleet, so its verdicts say "
     "`calibrated: false`. For a promise, run `forewarn train fast` on your own runs. "
-    "`make bundle` rebuilds it, and docs/fast.md has its measured figures."
+    "`make bundle` rebuilds it, and docs/reference/fast.md has its measured figures."
 )
 _DATA = (
     "## Data\n\nThe runs were converted to Forewarn's run files from the sources below. Their "

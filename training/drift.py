@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
 
 
 class Drift(Struct, frozen=True, kw_only=True):
-    """docs/promotion.md describes each field."""
+    """docs/reference/promotion.md describes each field."""
 
     fleet: str
     agent_version: str | None

@@ -1,6 +1,6 @@
 """The named reports: history's counts, with intervals that respect groups.
 
-docs/reports.md describes each column.
+docs/reference/reports.md describes each column.
 """
 
 import itertools

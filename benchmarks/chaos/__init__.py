@@ -1,1 +1,1 @@
-"""Breaks a running Forewarn while agents use it, and then checks its history: docs/chaos.md."""
+"""Breaks a running Forewarn while agents use it, and checks its history: docs/figures.md."""

@@ -1,1 +1,1 @@
-"""Fuzzes the readers of events, run files and OTLP with atheris. docs/fuzzing.md has more."""
+"""Fuzzes the readers of events, run files and OTLP with atheris: docs/reference/fuzzing.md."""

@@ -1,6 +1,6 @@
 # The judge on NVIDIA GPUs. Build it from the project's folder:
 #   docker build -f infra/triton/Dockerfile -t forewarn-triton .
-# docs/models.md shows how to run it. This base holds TensorRT-LLM 1.2.1.
+# docs/reference/models.md shows how to run it. This base holds TensorRT-LLM 1.2.1.
 FROM nvcr.io/nvidia/tritonserver:26.04-trtllm-python-py3
 
 WORKDIR /opt/forewarn

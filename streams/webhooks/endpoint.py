@@ -16,7 +16,7 @@ _MAKE_SECRET = "make one with `echo whsec_$(openssl rand -base64 32)`"
 
 
 class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """docs/webhooks.md describes each field. No message shows a URL, since it may hold a token."""
+    """See docs/reference/webhooks.md. No message shows a URL, since it may hold a token."""
 
     url: str
     secret: str | None = None

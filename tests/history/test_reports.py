@@ -121,7 +121,7 @@ def test_a_report_is_listed_and_described_and_its_sql_runs(site, name):
     header = command(site, "report", name, "--fleet", "none", "--format", "csv").stdout
     names = re.findall(r"\w+", header)
     assert "known_share" in names
-    assert [n for n in names if f"`{n}`" not in MANUAL[ROOT / "docs/reports.md"]] == []
+    assert [n for n in names if f"`{n}`" not in MANUAL[ROOT / "docs/reference/reports.md"]] == []
 
 
 def test_a_person_sees_a_table_and_its_caveat(site):

@@ -33,19 +33,19 @@ def test_the_example_files_and_the_sql(up):
 
 
 def test_the_settings(tmp_path):
-    (tmp_path / "f.toml").write_text(blocks("running.md", "toml")[0])
+    (tmp_path / "f.toml").write_text(blocks("reference/running.md", "toml")[0])
     assert load_settings(tmp_path / "f.toml", {}).gap_seconds == 30
     (tmp_path / "f.toml").write_text(blocks("acting.md", "toml")[0])
     assert load_settings(tmp_path / "f.toml", {}).fleets["default"].rules[0].action == "pause"
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/acting.md").read_text(), re.M)
     assert set(Policy.__struct_fields__) - set(listed) == {"rules"}
-    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/running.md").read_text(), re.M)
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reference/running.md").read_text(), re.M)
     assert set(Settings.__struct_fields__) - set(listed) == {"fleets", "webhooks"}
 
 
 def test_the_auditor():
     module = {}
-    exec(blocks("auditors.md", "python")[0], module)
+    exec(blocks("reference/bundles.md", "python")[0], module)
     auditor = module["load"](None, None)
     batch = [(auditor.begin("", ""), event("step", step=0))]
     assert [asyncio.run(auditor.score(batch)) for _ in range(2)] == [[0.01], [0.02]]

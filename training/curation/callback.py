@@ -1,4 +1,4 @@
-"""What the function that `--agent` names takes and returns. docs/curation.md describes it."""
+"""What the function that `--agent` names takes and returns: docs/reference/curation.md."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -78,7 +78,7 @@ class ArmReport(Struct, frozen=True, kw_only=True):
 
 
 class LiveReport(Struct, frozen=True, kw_only=True):
-    """docs/pilot.md describes each field. A share of nothing is None."""
+    """docs/reference/pilot.md describes each field. A share of nothing is None."""
 
     runs: int
     share: float

@@ -38,7 +38,7 @@ def test_a_bad_table_is_refused_without_showing_its_secrets(fields, cause):
 
 
 def test_the_manuals_examples(monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/webhooks.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/webhooks.md").read_text()
     settings, code = (
         re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("toml", "python")
     )
