@@ -27,7 +27,7 @@ def blocks(page, language):
 
 
 def lines(page):
-    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    text = re.sub(r"\\\n|\n +", " ", "".join(blocks(page, "sh")))
     return [words for line in text.splitlines() if (words := shlex.split(line, comments=True))]
 
 
