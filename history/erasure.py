@@ -128,7 +128,8 @@ def erase(
 ) -> Erased:
     """Without `fleets`, a subject goes from every fleet, and a run from the default one."""
     if subject and run_id is None:
-        digests = [subject_digest(fleet, subject) for fleet in fleets or [None]]
+        within: Collection[str | None] = fleets or [None]
+        digests = [subject_digest(fleet, subject) for fleet in within]
     elif run_id and subject is None:
         digests = [run_digest(fleet, run_id) for fleet in fleets or [DEFAULT_FLEET]]
     else:

@@ -52,9 +52,7 @@ def read_events(payload: bytes, *, last_is_step: bool = False) -> tuple[list[Eve
         events = _ARRAY.decode(payload) if payload[:1] == b"[" else _ONE.decode_lines(payload)
         if not 0 < len(events) <= limits.EVENTS_PER_PAYLOAD:
             return _read_one_by_one(payload, last_is_step)
-        if len(payload) > limits.EVENT_BYTES // _MOST_GROWTH or (
-            payload.count(b"{") + payload.count(b"[") > limits.NESTING
-        ):
+        if len(payload) > limits.EVENT_BYTES // _MOST_GROWTH or _may_be_too_deep(payload):
             for event in events:
                 _check_limits(event)
     except (ValueError, RecursionError):
@@ -230,11 +228,22 @@ def _check_size(part: bytes) -> None:
 
 
 def _check_limits(event: Event) -> None:
-    if isinstance(event, Step) and too_deep([event.arguments, event.result, event.error]):
+    try:
+        text = msgspec.json.encode(event)
+    except RecursionError:
+        raise Malformed(_TOO_DEEP) from None
+    if (
+        _may_be_too_deep(text)
+        and isinstance(event, Step)
+        and too_deep([event.arguments, event.result, event.error])
+    ):
         raise Malformed(_TOO_DEEP)
-    size = len(msgspec.json.encode(event))
-    if size > limits.EVENT_BYTES:
-        raise TooLarge(f"{size:,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
+    if len(text) > limits.EVENT_BYTES:
+        raise TooLarge(f"{len(text):,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
+
+
+def _may_be_too_deep(text: bytes) -> bool:
+    return text.count(b"{") + text.count(b"[") > limits.NESTING
 
 
 def shortened(cause: str) -> str:

@@ -157,7 +157,8 @@ def _client_config(address: Address) -> dict[str, Any]:
 def _signed_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str, int]]:
     """The client keeps trying after a refusal, and tells the cause only to a callback."""
     errors: list[KafkaError] = []
-    admin = AdminClient(_client_config(address) | {"error_cb": errors.append})
+    config: dict[str, Any] = {**_client_config(address), "error_cb": errors.append}
+    admin = AdminClient(config)
     deadline = time.monotonic() + CONNECT_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(KafkaException):

@@ -96,7 +96,7 @@ async def carry(partition: Partition, kit: Equipment) -> None:
 async def _gather(
     source: Log, start: Marks, end: Marks, owners: dict[int, set[_Name]]
 ) -> Checkpoint:
-    checkpoint, passed, times = Checkpoint([], []), 0, {}
+    checkpoint, passed, carried = Checkpoint([], []), 0, set[_Name]()
     async for record in source.steps(start.steps, end.steps):
         passed += record.passed + len(record.value)
         if (names := owners.get(record.offset)) and (value := _share(record, names, source.kit)):
@@ -104,10 +104,10 @@ async def _gather(
             checkpoint.steps.append(
                 Carried(record.offset, record.key, value, record.timestamp, passed)
             )
-            times |= dict.fromkeys(names, record.timestamp)
+            carried |= names
             passed = 0
     checkpoint.steps.append(Carried(end.steps - 1, TIMER_KEY, b"[]", 0, passed - len(b"[]")))
-    keys = {run_key(*name): name for name in times}
+    keys = {run_key(*name): name for name in carried}
     async for record in source.verdicts(start.verdicts, end.verdicts):
         name = keys.get(record.key)
         if name and not source.kit.screen.erases(*name, record.timestamp):

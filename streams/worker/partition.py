@@ -105,8 +105,8 @@ class Partition:
         ask = read_ask(record.ask) if record.ask and not refusals else None
         for event in events:
             self._take_event(event, record, ask if event is events[-1] else None, now, taken)
-            if (run := self.runs.get((event.fleet, event.run_id, event.attempt))) is not None:
-                run.size += len(record.value) // len(events)
+            if (owner := self.runs.get((event.fleet, event.run_id, event.attempt))) is not None:
+                owner.size += len(record.value) // len(events)
         return taken
 
     def forget_erased(self) -> None:

@@ -132,7 +132,7 @@ class Run:
 
     @property
     def is_held(self) -> bool:
-        halt = self.orders and self.orders.halt
+        halt = self.orders.halt if self.orders else None
         return self.is_paused or (halt is not None and halt.action == "stop")
 
     def ensure_findings(self) -> Findings:

@@ -126,7 +126,10 @@ def test_on_a_cluster_every_table_is_replicated_and_inserts_wait_for_a_quorum(
 
 
 def test_a_missing_quorum_may_be_tried_again(history):
-    with pytest.raises(HistoryUnavailable, match="ClickHouse at https"), history.client(readonly=False) as c:
+    with (
+        pytest.raises(HistoryUnavailable, match="ClickHouse at https"),
+        history.client(readonly=False) as c,
+    ):
         c.command(
             "SELECT throwIf(1, 'too few', toInt16(285))",
             settings={"allow_custom_error_code_in_throwif": 1},
