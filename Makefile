@@ -133,6 +133,7 @@ surface: $(READY)
 
 # make fixtures NAME=0.2.0
 fixtures: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt onnx
 	$(BIN)/python -m tests.release.stored $(NAME)
 
 # Needs uv. The result holds for every platform and Python that the project supports.

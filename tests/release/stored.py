@@ -40,7 +40,7 @@ pause_seconds = 2592000
 on_expiry = "resume"
 rules = [{name = "big-refund", when = 'tool == "refund"', action = "pause"}]
 """
-OPEN, *FINISHED = sorted(make_runs("stored")[:12], key=lambda run: -len(run.steps))
+OPEN, *FINISHED = sorted(make_runs("stored"), key=lambda run: -len(run.steps))
 REFUND = {"fleet": "stored", "run_id": "held", "step": 0, "tool": "refund"}
 
 
@@ -65,11 +65,12 @@ def pipeline(kafka):
         for threshold, flags in ((0.01, ()), (0.5, ("--shadow",))):
             folder = variant(Path("scratch"), threshold).folder
             command("promote", folder, "--fleet", "stored", "--by", "ci", "--url", up.url, *flags)
+        up.send(msgspec.to_builtins([e for run in FINISHED for e in run.events()]))
+        eventually(lambda: up.rows("SELECT * FROM notices"))
         up.send(msgspec.to_builtins([OPEN.start, *OPEN.steps[:-1]]))
         held = up.gate(REFUND)["alarm_id"]
         up.decide(held, "stop", by="ci", reason="too much")
         up.post(f"/v1/alarms/{held}/feedback", {"correct": True, "by": "ci"})
-        up.send(msgspec.to_builtins([e for run in FINISHED for e in run.events()]))
         up.send({"type": "decision", "run_id": "r", "alarm_id": "wrong"})
         for n in range(8):
             run = {"run_id": f"erased-{n}", "subject": "erased", "steps": 0}
@@ -79,7 +80,8 @@ def pipeline(kafka):
         up.post("/v1/traces", trace, headers={"Content-Type": "application/json"})
         up.wait_for("verdicts", "default", 1)
         command("erase", "--subject", "erased", "--url", up.url)
-        eventually(lambda: all(up.rows(f"SELECT * FROM {view}") for view in VIEWS.split()))
+        for view in VIEWS.split():
+            eventually(lambda v=view: up.rows(f"SELECT * FROM {v}"))
         eventually(lambda: read_records(kafka, "forewarn.erasures"))
         up.stop()
     for file in (up.config, up.log):
@@ -106,17 +108,8 @@ def pipeline(kafka):
     ).values()
     assert json.loads(commit.metadata[:-1])["checkpoint"]
     command("backup", "--data", "data", "--out", "backup.zip")
-    made = command(
-        "token",
-        "create",
-        "ci",
-        "--scope",
-        "admin",
-        "--all-fleets",
-        "--tokens",
-        "tokens.toml",
-        "--json",
-    )
+    rights = ("--scope", "admin", "--all-fleets")
+    made = command("token", "create", "ci", *rights, "--tokens", "tokens.toml", "--json")
     return {
         "topics": topics,
         "commit": commit,
@@ -132,6 +125,22 @@ def views(data):
     return {view: json_lines(done.stdout) for view, done in found.items()}
 
 
+def tiny_encoder(folder, tokenizer):
+    """A random vector for each token, since a real encoder would add 90 MB."""
+    import numpy
+    from onnx import numpy_helper, parser, save
+
+    model = parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> tiny (int64[1, n] input_ids)'
+        " => (float[1, n, 24] vectors) {vectors = Gather(table, input_ids)}"
+    )
+    table = numpy.random.default_rng(0).normal(size=(300, 24)).astype("float32")
+    model.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    save(model, folder / "model.onnx")
+    shutil.copy(tokenizer, folder)
+    return folder
+
+
 def bundles():
     """One of each kind, and what it makes of some runs."""
     from tests.support.flow import order
@@ -142,9 +151,13 @@ def bundles():
     runs = write_runs(Path("scratch/runs.jsonl"), make_runs("stored", seeds=range(3)))
     command("train", "fast", runs, "--out", out / "fast", "--far", 0.2)
     runs = write_runs(Path("scratch/runs.jsonl"), [order(number) for number in range(40)])
-    command("train", "flow", runs, "--out", out / "flow", "--far", 0.2)
+    encoder = tiny_encoder(Path("scratch"), model / "tokenizer.json")
+    command("train", "flow", runs, "--model", encoder, "--out", out / "flow", "--far", 0.2)
     for kind in ("judge", "probe"):
-        trained(kind, model, out / kind, "stage1.epochs=1", "stage2.epochs=1", count=12)
+        changes = ("context=2048", "stage1.steps=2", "stage2.steps=2")
+        trained(kind, model, out / kind, *changes, count=12)
+        for file in (out / kind / "manifest.json", out / kind / "CARD.md"):
+            file.write_text(file.read_text().replace(f"{Path.cwd()}/", ""))
     runs = write_runs(Path("scratch/runs.jsonl"), planted(30, seed=2))
     command(
         "train", "cascade", runs, "--costly", out / "probe", "--far", 0.2, "--out", out / "cascade"

@@ -10,6 +10,7 @@ import pytest
 
 from forewarn.access.keyring import Keyring
 from forewarn.streams.kafka.broker import connect
+from forewarn.streams.kafka.retention import keep_for
 from tests.release.stored import FIXTURES, REFUND, audit, group, views
 from tests.support.commands import command
 from tests.support.processes import Up, eventually, fresh_prefix
@@ -53,7 +54,7 @@ def test_tokens(stored):
 
 def test_runs_go_on_from_the_topics_and_history_is_made_anew(stored, kafka, tmp_path):
     told, client, prefix = stored.told, producer(kafka), fresh_prefix()
-    connect(kafka, prefix, 1)
+    keep_for(connect(kafka, prefix, 1), 36_500)  # the records have their old times
     for topic, records in told["topics"].items():
         for key, value, time, headers in records:
             headers = [(name, base64.b64decode(text)) for name, text in headers]
@@ -69,9 +70,11 @@ def test_runs_go_on_from_the_topics_and_history_is_made_anew(stored, kafka, tmp_
         up.ready()
         for view, rows in told["views"].items():
             eventually(lambda v=view, r=rows: len(up.rows(f"SELECT * FROM {v}")) >= len(r))
-        assert_whole(
-            {view: up.rows(f"SELECT * FROM {view}") for view in told["views"]}, told["views"]
-        )
+        found = {view: up.rows(f"SELECT * FROM {view}") for view in told["views"]}
+        # The archive's pauses run out a month after it was made.
+        ids = {row["id"] for row in told["views"]["interventions"]}
+        found["interventions"] = [row for row in found["interventions"] if row["id"] in ids]
+        assert_whole(found, told["views"])
         assert up.gate(REFUND | {"step": 1})["action"] == "stop"
         up.send(step := told["next"])
         where = f"run_id = '{step['run_id']}' AND step = {step['step']}"
