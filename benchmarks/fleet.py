@@ -25,7 +25,7 @@ from forewarn.schemas.events import Event, Step
 from forewarn.streams.kafka.broker import connect
 from infra.kafka.local import KafkaUnavailable, apache_kafka, free_port
 
-CONNECTIONS = 32
+CONNECTIONS = 100
 
 
 class Request(NamedTuple):

@@ -41,8 +41,8 @@ class Shape(NamedTuple):
 
 SHAPES = (
     Shape("100 events a request, each of another run", 100, 1, 8),
-    Shape("The same, with all masking on", 100, 1, 4, "secrets,emails,cards"),
-    Shape("1 event a request", 1, 1, 2),
+    Shape("The same, with all masking on", 100, 1, 8, "secrets,emails,cards"),
+    Shape("1 event a request", 1, 1, 8),
 )
 
 

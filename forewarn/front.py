@@ -97,7 +97,10 @@ class Front:
                 pages = Pages(gateway.lanes, settings.open_store(), settings.auditor_folder)
                 stack.callback(pages.close)
                 add_console(app, pages, faults, keyring)
-            runner = web.AppRunner(app, access_log=None, shutdown_timeout=PUBLISH_SECONDS)
+            if backing is not None:
+                app.on_shutdown.append(backing.replies.hurry)
+            # aiohttp waits that long twice.
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=PUBLISH_SECONDS / 2)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await web.SockSite(runner, self._listener, ssl_context=self._tls).start()

@@ -15,7 +15,8 @@ from forewarn.history.store import QUERY_SECONDS, History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import Fleet
 from forewarn.schemas.files import read_toml
-from forewarn.schemas.masking import Kind, Mask
+from forewarn.schemas.masking import Mask
+from forewarn.schemas.sensitive import Kind
 from forewarn.schemas.topics import DEFAULT_PREFIX
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle

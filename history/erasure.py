@@ -105,10 +105,11 @@ class Ledger(Tombstones):
         self.refresh()
         if not self:
             return 0
-        starts = msgspec.convert(batch.rows.get("private_starts", []), list[_Start])
-        while self.follow(starts):
+        before, rows = len(batch), batch.rows.get("private_starts", [])
+        starts = msgspec.convert(rows, list[_Start])
+        while self.follow(self._firsts(starts)):
             pass
-        before = len(batch)
+        rows[:] = [row for row, start in zip(rows, starts, strict=True) if not self._covers(start)]
         for table, rows in batch.rows.items():
             if table == "private_dead_letters":
                 rows[:] = [row for row in rows if not self.cover_letter(row["key"], row["value"])]
@@ -117,6 +118,20 @@ class Ledger(Tombstones):
                 if gone := {run for run in runs if self.of_run(*run)}:
                     rows[:] = [row for row in rows if (row["fleet"], row["run_id"]) not in gone]
         return before - len(batch)
+
+    def _covers(self, start: _Start) -> bool:
+        return self.of_start(start.fleet, start.subject, start.parent_run_id) is not None
+
+    def _firsts(self, starts: list[_Start]) -> list[_Start]:
+        """Those that begin a run. Or any agent could erase a run, by naming an erased subject."""
+        firsts = {(start.fleet, start.run_id): start for start in reversed(starts)}
+        doubted = [run for run, s in firsts.items() if self._covers(s) and not self.of_run(*run)]
+        for at in range(0, len(doubted), _KEYS_AT_ONCE):
+            where = among("fleet, run_id", doubted[at : at + _KEYS_AT_ONCE])
+            sql = f"SELECT DISTINCT fleet, run_id FROM private_starts WHERE {where}"
+            for row in select(self._history, dict[str, str], sql):
+                del firsts[row["fleet"], row["run_id"]]
+        return list(firsts.values())
 
 
 def erase(

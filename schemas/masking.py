@@ -2,53 +2,35 @@
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Literal, get_args
+from typing import Any
 
 import msgspec
 import re2
 from msgspec import Struct
 
+from forewarn.schemas import limits
 from forewarn.schemas.runs import Run
+from forewarn.schemas.sensitive import (
+    KINDS,
+    PATTERNS,
+    Kind,
+    cards_in,
+    is_secret_name,
+    is_secret_pair,
+)
+from forewarn.schemas.spans import Span
 
-Kind = Literal["secrets", "emails", "cards"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
-
-_IDS = {"fleet", "run_id", "parent_run_id", "subject", "group", "alarm_id", "by"}
-_IDS |= {"trace_id", "span_id", "parent", "phase", "role", "kind", "status", "state"}
+_NAMES = {"fleet", "run_id", "parent_run_id", "subject", "group", "alarm_id", "by"}
+_IDS = _NAMES | {"trace_id", "parent", "phase", "role", "kind", "status", "state"}
 _IDS |= {"action", "mode", "arm", "otel_span"}
 """The fields that records are found or read by."""
 
-_SECRET_NAME = (
-    r"(?i:passw(?:or)?d|passphrase|secret|(?:api|access|secret|private)[_-]?key"
-    r"|(?:access|auth|api|refresh|session|bearer|github|gh|npm|bot|slack)[_-]?token)"
-)
-_QUOTE = r"""\\*["']"""
-# Where a pattern has a group, that alone is masked.
-_PATTERNS: dict[Kind, tuple[str, ...]] = {
-    "secrets": (
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
-        r"(?:\b|\\[nrt])((?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-"
-        r"|hf_|npm_|pypi-|AIza|fw_)[\w-]{16,})",
-        r"(?:AKIA|ASIA)[0-9A-Z]{16}",
-        r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
-        r"(?i:bearer) +([\w.~+/-]{16,}=*)",
-        rf"(?i:authorization)(?:{_QUOTE})?: *(?:{_QUOTE})?(?i:basic|bearer|token) +([\w.~+/-]+=*)",
-        r"""://[^\s:/@"']*:([^\s/"']+)@""",
-        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *{_QUOTE}([^"'\n]*[^"'\n\\]){_QUOTE}""",
-        rf"""{_SECRET_NAME} *[:=] *([^\s"'\\&,;=<|]+=*)""",
-    ),
-    "emails": (r"[\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}",),
-    "cards": (
-        r"(?:^|[^\w.-]|\D[.-]|\\[nrt])([2-6]\d{12,18}|[2-6]\d{3}(?:[ -]\d{4}){3}"
-        r"|3\d{3}[ -]\d{6}[ -]\d{4,5})\b",
-    ),
-}
 _MARKS = {"secrets": b"[secret]", "emails": b"[email]", "cards": b"[card]"}
 _OWN_MARK = b"[masked]"
 _MARKED = re.compile(rb"\[(?:secret|email|card|masked)\]|\*+")
-_SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME}|(?i:authorization|^token|cookie))\Z")
 _ENDS = {rb"\A": b"^", rb"\z": b"$"}
 _DEEPEST = 200
 _LONG_NUMBER = 10**12
@@ -66,7 +48,7 @@ class Mask:
 
     def __init__(self, kinds: Collection[Kind] = (), patterns: Collection[str] = ()) -> None:
         """Raises ValueError for a pattern that does not compile."""
-        sources = [(p, _MARKS[kind]) for kind in KINDS if kind in kinds for p in _PATTERNS[kind]]
+        sources = [(p, _MARKS[kind]) for kind in KINDS if kind in kinds for p in PATTERNS[kind]]
         sources += [(pattern, _OWN_MARK) for pattern in patterns]
         self._patterns = [(_compiled(source), mark) for source, mark in sources]
         self._any = re2.Set.SearchSet(_OPTIONS)
@@ -103,15 +85,28 @@ class Mask:
         return self._replaced(text.encode(errors="replace")).decode(errors="replace")
 
     def raw(self, data: bytes) -> bytes:
-        """For what could not be read as events, and so may be anything."""
+        """For a refused record, which may be anything. What is JSON keeps its events' ids."""
         if not self._patterns:
             return data
-        lines = []
-        for line in self._replaced(data).split(b"\n"):
-            with contextlib.suppress(UnicodeError):
-                line = self.text(line.decode()).encode()
-            lines.append(line)
-        return b"\n".join(lines)
+        lines = [data] if _json_in(data) else data.split(b"\n")
+        parts: list[bytes] = []
+        for is_json, group in itertools.groupby(lines, lambda line: bool(_json_in(line))):
+            some = list(group)
+            parts += map(self._events, some) if is_json else [self._replaced(b"\n".join(some))]
+        return b"\n".join(parts)
+
+    def _events(self, data: bytes) -> bytes:
+        def masked(event: Any) -> Any:
+            if not isinstance(event, dict):
+                return self._value(event, 0)
+            names = {name: event[name] for name in _NAMES & event.keys() if _is_id(event[name])}
+            return self._value(event, 0) | names
+
+        value = _json_in(data)
+        clean = list(map(masked, value)) if isinstance(value, list) else masked(value)
+        # A key that is there twice hides its first value from the parser.
+        untouched = clean == value and not self._any.Match(data)
+        return data if untouched else msgspec.json.encode(clean)
 
     def _may_hold(self, item: Struct) -> bool:
         """Most events hold nothing to mask, and one search of all their texts tells."""
@@ -123,7 +118,7 @@ class Mask:
                 if value[:1] in "{[ \t\r\n" and (inner := _json_in(value)):
                     values.append(inner)
             elif type(value) is dict:
-                if self._by_key and any(map(_is_secret_name, value)):
+                if self._by_key and (any(map(is_secret_name, value)) or is_secret_pair(value)):
                     return True
                 values += value
                 values += value.values()
@@ -159,9 +154,10 @@ class Mask:
         """Names that mask alike get a number, so that no entry is lost."""
         seen: dict[str, int] = {}
         for name, value in entries.items():
-            if self._by_key and type(value) in (str, int) and _is_secret_name(name):
-                text = value if isinstance(value, str) else str(value)[2:]  # room for quotes
-                value = _mark(text.encode(errors="replace"), _MARKS["secrets"]).decode() or value
+            if self._by_key and (
+                is_secret_name(name) or (name == "value" and is_secret_pair(entries))
+            ):
+                value = _hidden(value, depth)
             if (masked := self.text(name, depth)) != name:
                 count = seen[masked] = seen.get(masked, 0) + 1
                 name = masked if count == 1 and masked not in entries else f"{masked}{count}"
@@ -169,32 +165,43 @@ class Mask:
 
     def _replaced(self, data: bytes) -> bytes:
         for pattern, mark in (self._patterns[n] for n in sorted(self._any.Match(data) or ())):
-            pieces, done, group = [], 0, min(pattern.groups, 1)
-            for match in pattern.finditer(data):
-                start, end = match.span(group if match.start(group) >= 0 else 0)
-                if mark != _MARKS["cards"] or _is_card(data[start:end]):
-                    pieces += [data[done:start], _mark(data[start:end], mark)]
-                    done = end
+            pieces, done = [], 0
+            for start, end in (cards_in if mark == _MARKS["cards"] else _matches)(pattern, data):
+                pieces += [data[done:start], _mark(data[start:end], mark)]
+                done = end
             data = b"".join([*pieces, data[done:]])
         return data
 
 
 @functools.cache
 def _open_fields(kind: type[Struct]) -> list[str]:
-    return [name for name in kind.__struct_fields__ if name not in _IDS]
+    kept = _IDS | {"id"} if kind is Span else _IDS
+    return [name for name in kind.__struct_fields__ if name not in kept]
 
 
-def _is_secret_name(name: str) -> bool:
-    return _ends_in_secret(name[-24:].lower())
+def _is_id(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= limits.NAME_CHARACTERS
 
 
-@functools.lru_cache(10_000)
-def _ends_in_secret(ending: str) -> bool:
-    return _SECRET_KEY.search(ending) is not None
+def _matches(pattern: Any, data: bytes) -> Iterator[tuple[int, int]]:
+    group = min(pattern.groups, 1)
+    return (m.span(group if m.start(group) >= 0 else 0) for m in pattern.finditer(data))
 
 
-def _json_in(text: str) -> Any:
-    if text.lstrip()[:1] in ("{", "["):
+def _hidden(value: Any, depth: int) -> Any:
+    """All that stands under a secret's name."""
+    if type(value) in (str, int):
+        text = value if isinstance(value, str) else str(value)[2:]  # room for quotes
+        return _mark(text.encode(errors="replace"), _MARKS["secrets"]).decode() or value
+    if isinstance(value, list) and depth <= _DEEPEST:
+        return [_hidden(one, depth + 1) for one in value]
+    if isinstance(value, dict) and depth <= _DEEPEST:
+        return {name: _hidden(one, depth + 1) for name, one in value.items()}
+    return value
+
+
+def _json_in(text: str | bytes) -> Any:
+    if text.lstrip()[:1] in ("{", "[", b"{", b"["):
         with contextlib.suppress(ValueError, RecursionError):
             return msgspec.json.decode(text)
     return None
@@ -205,12 +212,6 @@ def _mark(found: bytes, mark: bytes) -> bytes:
         return found
     length = len(found.decode(errors="replace"))
     return mark if len(mark) <= length else b"*" * length
-
-
-def _is_card(found: bytes) -> bool:
-    """Luhn's check."""
-    digits = [byte - 48 for byte in reversed(found) if byte >= 48]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * d, 10)) for d in digits[1::2])) % 10 == 0
 
 
 def _compiled(pattern: str) -> Any:

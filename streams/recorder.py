@@ -1,6 +1,8 @@
 """The recorder role: it copies the topics into history."""
 
+import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -46,13 +48,12 @@ class Recorder(BatchConsumer):
             # In one group, recorders with different folders would each get a part of the records.
             self.group = f"{RECORDER}-{history.identity}"
 
-    def handle(self, records: list[Record]) -> None:
+    def handle(self, records: list[Record]) -> Callable[[], None] | None:
         batch = Batch()
         for record in records:
             if causes := self._add(batch, record):
                 self.producer.send_dead_letter(record, causes, require_delivery, self._mask)
-        if len(batch):
-            self._write(batch)
+        return functools.partial(self._write, batch) if len(batch) else None
 
     def _add(self, batch: Batch, record: Record) -> list[str]:
         """Returns the causes of a dead letter, if one is due."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import threading
 import uuid
@@ -18,6 +19,7 @@ from forewarn.streams.kafka.broker import Broker, BrokerUnavailable
 WAITING_ASKS = 20_000
 _POLL_SECONDS = 0.2
 _TRY_SECONDS = 3
+_LAST_SECONDS = 2
 
 _REPLY = msgspec.json.Decoder(Reply)
 
@@ -34,6 +36,8 @@ class Replies:
         self._ingest = ingest
         self._partition = random.randrange(broker.partitions[broker.topics.replies])
         self._waiting: dict[bytes, asyncio.Queue[Reply]] = {}
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._closes = math.inf
         self._loop = asyncio.get_running_loop()
         self._stopping = threading.Event()
 
@@ -50,21 +54,32 @@ class Replies:
             raise BrokerUnavailable(f"the gateway cannot ask: {self.fault or 'too many wait'}")
         ask = Ask(uuid.uuid4().hex, self._partition, seconds, paused_by, bound)
         replies = self._waiting[ask.id.encode()] = asyncio.Queue()
-        reply = None
+        reply, deadline = None, asyncio.timeout_at(min(self._loop.time() + seconds, self._closes))
         try:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
+                async with deadline:
+                    self._deadlines.add(deadline)
                     await self._ingest.publish(events, ask)
                     while reply is None or (reply.answer and reply.answer.is_still(paused_by)):
                         reply = await replies.get()
         finally:
             del self._waiting[ask.id.encode()]
+            self._deadlines.discard(deadline)
+        if reply is None and self._closes < math.inf:
+            raise BrokerUnavailable("this gateway is stopping: ask again")
         if reply is None:
             raise BrokerUnavailable(
                 f"no answer within {seconds:g} s: see /healthz for a worker or controller that is "
                 "missing or behind"
             )
         return reply
+
+    async def hurry(self, _: object) -> None:
+        """At a stop, a paused agent soon gets its standing answer, and asks another gateway."""
+        self._closes = self._loop.time() + _LAST_SECONDS
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(min(deadline.when() or math.inf, self._closes))
 
     def run(self) -> None:
         place = TopicPartition(self._broker.topics.replies, self._partition)

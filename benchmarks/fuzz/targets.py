@@ -19,11 +19,12 @@ from benchmarks.fuzz.seeds import JSON, LOGS
 from forewarn.history.rows import Batch
 from forewarn.schemas import limits, shape
 from forewarn.schemas.events import Decision, Enforcement, Event
-from forewarn.schemas.masking import KINDS, NO_MASK, Mask
+from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.otlp import counting, wire
 from forewarn.schemas.otlp.reader import read_spans
 from forewarn.schemas.payloads import Malformed, pack_events, read_events
 from forewarn.schemas.runs import read_runs
+from forewarn.schemas.sensitive import KINDS
 from forewarn.schemas.spans import Span
 
 _MASK = Mask(KINDS)

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import filelock
 import msgspec
 from msgspec import Meta, Struct
 
@@ -96,6 +95,8 @@ def read(path: Path) -> dict[str, Entry]:
 @contextlib.contextmanager
 def editing(path: Path) -> Iterator[dict[str, Entry]]:
     """One editor at a time, or a `create` could bring back what a `revoke` has just removed."""
+    import filelock  # the Triton image goes without it
+
     try:
         with filelock.FileLock(f"{path.resolve()}.lock", timeout=_LOCK_SECONDS):
             mode = path.stat().st_mode if path.exists() else None

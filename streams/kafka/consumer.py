@@ -4,7 +4,8 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
@@ -40,23 +41,31 @@ class BatchConsumer(ABC):
         self._linger = linger
 
     @abstractmethod
-    def handle(self, records: list[Record]) -> None:
-        """Must be safe to repeat. What it gives to `producer` is delivered before the commit."""
+    def handle(self, records: list[Record]) -> Callable[[], None] | None:
+        """Must be safe to repeat. What it gives to `producer` is delivered before the commit.
+
+        It may return the rest of its work, which runs while the next batch is read and handled.
+        """
 
     def run(self) -> None:
-        consumer = self.broker.consumer(self.group)
+        consumer, thread = self.broker.consumer(self.group), ThreadPoolExecutor(1, self._role)
+        behind: tuple[list[Record], Future[None]] | None = None
         try:
             consumer.subscribe(self._topics, on_assign=self._joined, on_revoke=self._left)
             while not self.stopping.is_set():
-                if records := self._read(consumer):
-                    self.handle(records)
-                    while len(self.producer) and not self.stopping.is_set():
-                        self.producer.poll(0.01)
-                    if not len(self.producer):
-                        self._commit(consumer, records)
+                rest = self.handle(records) if (records := self._read(consumer)) else None
+                if behind is not None:
+                    self._finish(consumer, *behind)
+                behind = (records, thread.submit(rest)) if rest else None
+                if records and not rest:
+                    self._finish(consumer, records)
+            if behind is not None:
+                self._finish(consumer, *behind)
         except Interrupted:
             log.warning("the %s stopped in mid-batch, and will read that batch again", self._role)
         finally:
+            self.stopping.set()
+            thread.shutdown()
             consumer.close()
             self.producer.close()
 
@@ -84,6 +93,16 @@ class BatchConsumer(ABC):
                 else:
                     log.warning("the %s could not read: %s", self._role, error.str())
         return records
+
+    def _finish(
+        self, consumer: Consumer, records: list[Record], rest: Future[None] | None = None
+    ) -> None:
+        if rest is not None:
+            rest.result()
+        while len(self.producer) and not self.stopping.is_set():
+            self.producer.poll(0.01)
+        if not len(self.producer):
+            self._commit(consumer, records)
 
     def _commit(self, consumer: Consumer, records: list[Record]) -> None:
         positions = {(record.topic, record.partition): record.offset + 1 for record in records}

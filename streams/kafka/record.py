@@ -61,7 +61,7 @@ class Record(NamedTuple):
             topic=self.topic,
             partition=self.partition,
             offset=self.offset,
-            key=mask.raw(self.key)[:_KEY_BYTES],
+            key=(self.key if b"/" in self.key else mask.raw(self.key))[:_KEY_BYTES],  # ids stay
             value=mask.raw(self.value)[:DEAD_LETTER_BYTES],
             size=len(self.value),
         )

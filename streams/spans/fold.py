@@ -10,6 +10,7 @@ from forewarn.streams.kafka.record import Record
 from forewarn.streams.spans.records import PARCELS, RECORD_BYTES, Passage, SpanTimer
 from forewarn.streams.spans.trace import Arrival, Trace
 from forewarn.streams.spans.transcript import Transcript
+from forewarn.streams.worker.seats import Seats
 from forewarn.streams.worker.timers import Patience
 
 SETTLE_HOLDS = 3
@@ -22,11 +23,17 @@ class Folded(NamedTuple):
     refused: list[str]
 
 
+def _fence(trace_key: str) -> str:
+    """A trace's fleet is known this early only under a token for some fleets."""
+    return trace_key.partition("/")[2]
+
+
 class Spans:
     def __init__(self, patience: Patience) -> None:
         self._patience = patience
         self._traces: dict[str, Trace] = {}
         self._runs: dict[str, Transcript] = {}
+        self._trace_seats, self._run_seats = Seats(patience.open_runs), Seats(patience.open_runs)
         self._bytes = 0
         self._arrivals: deque[tuple[int, SpanTimer]] = deque()
         """For each record of spans, `_bytes` and the timer that would release it."""
@@ -94,10 +101,11 @@ class Spans:
     def _take_span(self, span: Span, arrival: Arrival, folded: Folded) -> None:
         offset = arrival.offset
         if (trace := self._traces.get(span.trace_key)) is None:
-            if len(self._traces) >= self._patience.open_runs:
+            if not self._trace_seats.has_room(fleet := _fence(span.trace_key)):
                 folded.refused.append(f"the limit of {len(self._traces):,} open traces is met")
                 return
             trace = self._traces[span.trace_key] = Trace(offset)
+            self._trace_seats.take(fleet)
         if not trace.held:
             trace.due = arrival.due
         trace.add(span, arrival)
@@ -108,10 +116,11 @@ class Spans:
     def _take_passage(self, passage: Passage, offset: int, now: float, folded: Folded) -> None:
         patience, name = self._patience, f"{passage.fleet}/{passage.run_id}"
         if (run := self._runs.get(name)) is None:
-            if len(self._runs) >= patience.open_runs:
+            if not self._run_seats.has_room(passage.fleet):
                 folded.refused.append(f"the limit of {len(self._runs):,} open runs is met")
                 return
             run = self._runs[name] = Transcript(passage.fleet, passage.run_id, offset)
+            self._run_seats.take(passage.fleet)
         folded.events.extend(run.take(passage))
         if run.overflowed:
             folded.refused.append(f"its run has {limits.STEPS_PER_RUN:,} steps, the limit")
@@ -132,8 +141,10 @@ class Spans:
             trace.due = next((held.arrival.due for held in trace.held.values()), now + kept)
         elif trace and timer.action == "forget trace" and timer.mark == trace.last:
             del self._traces[timer.name]
+            self._trace_seats.leave(_fence(timer.name))
         elif run and timer.mark == run.last and timer.action == "forget run":
             del self._runs[timer.name]
+            self._run_seats.leave(timer.name.partition("/")[0])
         elif run and timer.mark == run.last and timer.action == "settle" and not run.settled:
             folded.events.extend(run.settle())
             run.due = now + (patience.closed_seconds if run.ended else patience.idle_seconds)

@@ -53,7 +53,8 @@ class Gate:
             ask = question.ask
             # Starting another attempt must not be a way for an agent to resume itself.
             held = run if run.is_held else next((r for r in question.ordered if r.is_held), run)
-            found = _unfit(run, question, policy) or _answer(held, question.step, steps, policy)
+            unfit = _unfit(run, question, policy) if held is run else None
+            found = unfit or _answer(held, question.step, steps, policy)
             unchanged = found is not None and found.is_still(ask.paused_by)
             if found is not None and not (unchanged and call.told):
                 self._send(ask, Reply(answer=found))

@@ -1,6 +1,6 @@
 """The runs of one partition of `steps`, as a function of its records. No socket is in here."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from forewarn.streams.worker.pins import Pins
 from forewarn.streams.worker.progress import Marks, Pointer, Progress
 from forewarn.streams.worker.run import Answered, Expired, Inherit, Question, Run, Work
 from forewarn.streams.worker.screen import Screen, is_blank
+from forewarn.streams.worker.seats import Seats
 from forewarn.streams.worker.timers import Patience, Timer, read_timers
 
 EXPIRY = "deadline"
@@ -58,7 +59,7 @@ class Partition:
         """The offset of the next record."""
         self.runs: dict[RunKey, Run] = {}
         """Open runs and remembered ones, oldest first."""
-        self.open_runs = 0
+        self._seats = Seats(patience.open_runs)
         self.paused: dict[Run, None] = {}
         self._ordered: dict[tuple[str, str], dict[Run, None]] = {}
         """By fleet and run id, the attempts that were ever paused or stopped."""
@@ -76,6 +77,10 @@ class Partition:
         self._heirs: set[Run] = set()
         """The runs that need the log from before their own start."""
         self._patience = patience
+
+    @property
+    def open_runs(self) -> int:
+        return self._seats.taken
 
     def take(self, record: Record, now: float) -> Taken:
         """Folds the next record. `now` sets when timers fall due, and decides nothing else."""
@@ -146,12 +151,15 @@ class Partition:
         return timers
 
     def due_pauses(self, unix_time: float, policies: Policies) -> list[Timer]:
-        """Past the limit on open runs, the oldest pauses end early."""
-        timers = []
-        for place, run in enumerate(self.paused):
-            policy, surplus = policies.of(run.key[0]), len(self.paused) - self._patience.open_runs
+        """Past the limit on open runs, the fleet with most pauses loses its oldest early."""
+        timers, surplus, fullest = [], len(self.paused) - self._patience.open_runs, None
+        if surplus > 0:
+            ((fullest, _),) = Counter(run.key[0] for run in self.paused).most_common(1)
+        for run in self.paused:
+            policy, early = policies.of(run.key[0]), surplus > 0 and run.key[0] == fullest
+            surplus -= early
             for alarm, pause in run.orders.pauses.items() if run.orders else ():
-                due = place < surplus or unix_time >= pause.since + policy.pause_seconds
+                due = early or unix_time >= pause.since + policy.pause_seconds
                 if due and unix_time >= pause.timed_at + self._patience.gap_seconds:
                     pause.timed_at, action = unix_time, policy.on_expiry
                     timers.append(
@@ -170,7 +178,7 @@ class Partition:
             taken.misplaced.append(event)
         elif isinstance(event, Decision | Enforcement):
             self._take_answer(event, record, ask, now, taken)
-        elif run is None and self.open_runs >= self._patience.open_runs:
+        elif run is None and not self._seats.has_room(event.fleet):
             if isinstance(event, Step):
                 cause = f"its partition has {self._patience.open_runs:,} open runs, the limit"
                 run = self._new_run(key, offset)
@@ -181,7 +189,7 @@ class Partition:
             if run is None:
                 run = self.runs[key] = self._new_run(key, offset)
                 run.began, run.bytes_before = record.timestamp, self._bytes_before
-                self.open_runs += 1
+                self._seats.take(event.fleet)
                 if earlier := self.runs.get((event.fleet, event.run_id, event.attempt - 1)):
                     run.offsets = earlier.offsets
                     self._pass_on_stop(earlier.key)
@@ -241,6 +249,8 @@ class Partition:
         self._pass_on_stop(run.key)
         if run.is_held:
             self._ordered.setdefault(run.key[:2], {})[run] = None
+            if run.order.closed:
+                self._remember(run, now)
         if run.is_paused:
             self.paused[run] = None
         elif run in self.paused:
@@ -290,6 +300,11 @@ class Partition:
         offsets = range(run.opened.steps, self.position)
         return Inherit(begin.start, self.number, offsets, self.checkpoint)
 
+    def _remember(self, run: Run, now: float) -> None:
+        """An agent cannot shorten its own stop by sending `end`."""
+        held_seconds = self._patience.idle_seconds * run.is_held
+        run.due = now + max(self._patience.closed_seconds, held_seconds)
+
     def _concerns(self, run: Run) -> None:
         if not run.offsets or run.offsets[-1] != self.position - 1:
             run.offsets.append(self.position - 1)
@@ -310,8 +325,9 @@ class Partition:
         if after.held:
             self._holding.setdefault(run, self.bytes)
         if after.closed:
-            self.open_runs -= not before.closed
-            run.due = now + self._patience.closed_seconds
+            if not before.closed:
+                self._seats.leave(run.key[0])
+            self._remember(run, now)
         elif not after.waiting:
             run.due = now + self._patience.idle_seconds
         elif not before.waiting or before.next != after.next:

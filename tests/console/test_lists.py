@@ -55,7 +55,7 @@ def site(tmp_path_factory):
     for path in MIGRATIONS.glob("000[1-4]_*.sql"):
         shutil.copy(path, earlier)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("forewarn.history.store.migrate", lambda client: migrate(client, earlier))
+        patch.setattr("forewarn.history.store.migrate", lambda c, **_: migrate(c, earlier))
         history = History.in_folder(folder)
     with history, serving(history, None) as served:
         write(history, *(item for number in range(9) for item in records(number)))

@@ -73,3 +73,16 @@ def test_a_subject_goes_from_every_table_and_stays_out(history):
     for nothing in ({"subject": ""}, {"subject": "bob", "fleets": []}, {}):
         with pytest.raises(ForewarnError):
             erase(history, **nothing)
+
+
+def test_naming_an_erased_subject_erases_no_run_that_has_begun(history):
+    erase(history, subject="gone")
+    screened(history, *run("1", "d", subject="bob"))
+    claims = [event("start", name, fleet="d", attempt=1, subject="gone") for name in "12"]
+    screened(history, *run("2", "d"), *claims)
+    sweep(history)
+    sql = "SELECT run_id, attempt, steps FROM runs WHERE fleet = 'd' ORDER BY run_id"
+    rows = [tuple(json.loads(line).values()) for line in query(history, sql).splitlines()]
+    assert rows == [("1", 0, 1), ("2", 0, 1)]
+    for name in "12":
+        erase(history, run_id=name, fleets=["d"])

@@ -143,6 +143,18 @@ def test_a_webhook_from_the_settings_hears_of_a_pause_even_at_a_stop(tmp_path):
     assert Webhook(SECRET).verify(server.posts[1].body, server.posts[1].headers)
 
 
+def test_a_stop_answers_a_paused_call_that_is_waiting(tmp_path):
+    with Up(tmp_path, tables=policy()) as up, ThreadPoolExecutor() as threads:
+        alarm = up.ready().gate(call("waits"))["alarm_id"]
+        waiting = threads.submit(
+            up.gate, call("waits", step=1, tool="ls"), paused_by=alarm, wait=60
+        )
+        up.wait_for("steps", "default", 2)
+        up.process.terminate()
+        assert waiting.result(20)["action"] == "pause"
+        assert up.process.wait(60) == 0
+
+
 def test_the_live_pilot_tells_two_fleets_apart():
     fleets = json.loads(forewarn("demo", "--scenario", "pilot", "--json").stdout)["fleets"]
     advice = {name: report["advice"] for name, report in fleets.items()}

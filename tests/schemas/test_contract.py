@@ -47,9 +47,8 @@ def test_the_event_schema_tells_good_from_bad():
 
 
 def test_topic_names():
-    names = (
-        "steps outcomes verdicts alarms interventions replies dead-letters shadow-verdicts notices"
-    )
+    names = "steps outcomes verdicts alarms interventions replies dead-letters shadow-verdicts"
+    names += " notices checkpoints erasures"
     assert list(Topics.with_prefix("p")) == [f"p.{name}" for name in names.split()]
 
 

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forewarn.schemas.errors import ForewarnError
-from forewarn.schemas.masking import KINDS, Mask
+from forewarn.schemas.masking import Mask
 from forewarn.schemas.payloads import read_events
+from forewarn.schemas.sensitive import KINDS
+from forewarn.schemas.spans import Span
 from forewarn.settings import load_settings
 from tests.support.runs import event
 
@@ -28,6 +30,13 @@ FOUND = {
     "to ada.l+x@mail.example.org, zoë@example.de.": "to [email], [email].",
     "?to=ada%40example.com": "?to=[email]",
     "4111111111111111 4111 1111 1111 1111,3782-822463-10005": "[card] [card],[card]",
+    "order 2024 4111 1111 1111 1111 card_4111111111111111": "order 2024 [card] card_[card]",
+    "password='it\"s-hunter22'": "password='[secret]'",
+    "mysql --password hunter2222 --host db": "mysql --password [secret] --host db",
+    "CI_TOKEN=abcdefgh1 curl x?a=1&token=abcdefgh1": "CI_TOKEN=[secret] curl x?a=1&token=[secret]",
+    "-H 'Cookie: sid=abc; b=2' x": "-H 'Cookie: [secret]' x",
+    '{"X-Api-Key": ["abcdefgh1"]}': '{"X-Api-Key":["[secret]"]}',
+    '{"name": "DB_PASSWORD", "value": "abcdefgh1"}': '{"name":"DB_PASSWORD","value":"[secret]"}',
     "CUST-123456 has pin 1234": "[masked] has pin ****",
     json.dumps({"text": f"a\nada@example.com\n{KEY}"}): '{"text":"a\\n[email]\\n[secret]"}',
     '{"to": "ada\\u0040example.com"}': '{"to":"[email]"}',
@@ -36,6 +45,7 @@ FOUND = {
 KEPT = [
     "4111111111111112 fails the check, and 0.4111111111111111 is a fraction",
     "task-0123456789abcdefghij, 1767225600000 and user@localhost",
+    "MAX_TOKENS=100 login --password --stdin",
     "max_tokens=100, and if password == other",
     '{"spaced": [1,  2.50]}',
 ]
@@ -64,6 +74,21 @@ def test_ids_stay_so_that_a_run_can_be_found_and_erased():
     names = dict.fromkeys(("run_id", "fleet", "subject", "group"), "ada@example.com")
     MASK.apply(start := event("start", **names, task="ada@example.com", tags=["ada@example.com"]))
     assert start == event("start", **names, task="[email]", tags=["[email]"])
+
+
+def test_a_spans_ids_stay():
+    ids = {"trace_id": "ab" * 16, "id": "4111111111111111", "parent": "4111111111111111"}
+    MASK.apply(span := Span(**ids, start=0, end=1, prompt="4111111111111111"))
+    assert span == Span(**ids, start=0, end=1, prompt="[card]")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_dead_letter_keeps_its_ids_so_that_it_can_be_sent_again_and_erased(indent):
+    names = {"run_id": "CUST-123456-r1", "subject": "ada@example.com"}
+    sent = [names | {"role": KEY, "arguments": names}]
+    left = {"role": "[secret]", "arguments": {"run_id": "[masked]-r1", "subject": "[email]"}}
+    assert json.loads(MASK.raw(json.dumps(sent, indent=indent).encode())) == [names | left]
+    assert MASK.raw(f'{{"a": "{KEY}", "a": 1}}\n{KEY}'.encode()) == b'{"a":1}\n[secret]'
 
 
 @pytest.mark.parametrize("wrap", ['{"a": "x\\n%s" broken', '{"a": "\\u0073%.0s' + KEY[1:] + '"}'])

@@ -1,4 +1,5 @@
 from forewarn.schemas.ids import alarm_id
+from forewarn.streams.acting.policy import Policies
 from forewarn.streams.worker.ordering import Audit, Refuse
 from tests.support.log import Log
 from tests.support.runs import event
@@ -61,6 +62,34 @@ def test_past_the_limit_of_open_runs_a_step_is_unaudited_and_old_runs_go_on():
     assert taken.refused == ["the limit of 1 open runs is met"]
     log.take(event("end", "old", steps=1))
     assert log.take(event("start")).refused == []
+
+
+def test_a_fleet_at_the_limit_leaves_room_for_others_and_all_stay_under_twice_it():
+    log, kept = Log(open_runs=8), []
+    for fleet in "abcde":
+        taken = log.take(*(event("start", f"r{n}", fleet=fleet) for n in range(20)))
+        kept.append(20 - len(taken.refused))
+    assert kept == [8, 4, 2, 1, 1]
+
+
+def decided(run, action, fleet="default"):
+    alarm = alarm_id(event("step", run, fleet=fleet, step=0), "rule")
+    return event("decision", run, fleet=fleet, alarm_id=alarm, action=action)
+
+
+def test_too_many_pauses_end_those_of_the_fleet_that_has_most():
+    log = Log(open_runs=2)
+    for fleet, run in ("a1", "b1", "b2"):
+        start, end = event("start", run, fleet=fleet), event("end", run, fleet=fleet, steps=0)
+        log.take(start, end, decided(run, "pause", fleet))
+    assert [timer.run for timer in log.partition.due_pauses(1, Policies({}))] == [("b", "1", 0)]
+
+
+def test_ending_a_run_does_not_shorten_its_stop():
+    log = Log(closed_seconds=60, idle_seconds=100)
+    log.take(event("start", "a"), decided("a", "stop"), event("end", "a", steps=0))
+    log.take(event("start", "b"), event("end", "b", steps=0), decided("b", "stop"))
+    assert (len(log.timers_at(99)), len(log.timers_at(101))) == (0, 2)
 
 
 def test_past_the_limit_of_closed_runs_the_oldest_is_forgotten():
