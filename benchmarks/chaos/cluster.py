@@ -18,8 +18,8 @@ from infra.kafka.local import apache_kafka, free_port
 
 PARTITIONS = 8
 # No step is ever given up, since its verdict would then rightly differ from `forewarn audit`.
-# Closed runs are forgotten soon enough for that to happen during the rounds.
-_SETTINGS = f"partitions = {PARTITIONS}\ngap_seconds = 3600\nclosed_seconds = 180\n"
+# Closed runs are forgotten soon enough for that, and so checkpoints, to come in the rounds.
+_SETTINGS = f"partitions = {PARTITIONS}\ngap_seconds = 3600\nclosed_seconds = 8\n"
 _ROOT = Path(__file__).parents[2]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _TOOK = re.compile(r"took the partitions (\[[\d, ]*\])")
