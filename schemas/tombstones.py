@@ -31,6 +31,12 @@ def subject_digest(fleet: str | None, subject: str) -> str:
     return _digest(f"subject/{fleet or ''}/{subject}")
 
 
+def start_digests(fleet: str, subject: str | None, parent: str | None) -> list[str]:
+    """A run goes with its subject, and with the run that it serves."""
+    digests = [subject_digest(scope, subject) for scope in (None, fleet)] if subject else []
+    return digests + ([run_digest(fleet, parent)] if parent else [])
+
+
 class Tombstones:
     """Each look-up gives the Unix time of the erasure, or None."""
 
@@ -44,9 +50,7 @@ class Tombstones:
         return self.times.get(run_digest(fleet, run_id))
 
     def of_start(self, fleet: str, subject: str | None, parent: str | None) -> float | None:
-        """A run goes with its subject, and with the run that it serves."""
-        digests = [subject_digest(scope, subject) for scope in (None, fleet)] if subject else []
-        digests += [run_digest(fleet, parent)] if parent else []
+        digests = start_digests(fleet, subject, parent)
         return max((self.times[d] for d in digests if d in self.times), default=None)
 
     def cover_letter(self, key: bytes, value: bytes) -> bool:

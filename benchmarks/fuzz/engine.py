@@ -6,13 +6,13 @@ import sys
 
 import atheris
 
-# Not `shape`: atheris leaks the result of each comparison, and there it is an array.
-READERS = ["payloads", "events", "fields", "runs", "formats", "otlp", "spans", "masking"]
+# Before the instrumenting: atheris leaks the result of each comparison, and here it is an array.
+import forewarn.schemas.shape  # noqa: F401
 
 
 def main() -> None:
     name = sys.argv.pop(1)
-    with atheris.instrument_imports(include=[f"forewarn.schemas.{part}" for part in READERS]):
+    with atheris.instrument_imports(include=["forewarn"]):
         from benchmarks.fuzz import mutation, seeds, targets
     mutator = mutation.Mutator(name, seeds.words(name), seeds.SEEDS[name]())
 

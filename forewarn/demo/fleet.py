@@ -40,8 +40,9 @@ def simulate(seed: int, first_number: int = 1) -> list[Run]:
 
 async def play(client: Client, seed: int, display: Display) -> Summary:
     """Sends the runs side by side, a step at a time."""
-    earlier = await client.query(f"SELECT count() AS runs FROM runs WHERE fleet = '{FLEET}'")
-    runs = simulate(seed, msgspec.json.decode(earlier)["runs"] + 1)
+    last = "max(toUInt32OrZero(substring(run_id, 5))) AS last"
+    earlier = await client.query(f"SELECT {last} FROM runs WHERE fleet = '{FLEET}'")
+    runs = simulate(seed, msgspec.json.decode(earlier)["last"] + 1)
     follower = Follower(client, display)
     await follower.expect(runs)
     random = Random(seed)

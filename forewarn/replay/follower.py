@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from forewarn.client import Client
-from forewarn.replay.tally import Tally, read_alarms, read_tallies
+from forewarn.replay.tally import Tally, read_alarms, read_erased, read_tallies
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
@@ -32,6 +32,7 @@ class Summary(Struct):
     succeeded: int = 0
     succeeded_with_alarm: int = 0
     already_in_history: int = 0
+    erased: int = 0
 
 
 class Display(Protocol):
@@ -62,7 +63,9 @@ class Follower:
         verdicts which stand contradict.
         """
         tallies, new = await read_tallies(self._client, (run.key for run in runs)), []
-        for run in runs:
+        erased = await read_erased(self._client, runs)
+        self._summary.erased += len(erased)
+        for run in (run for run in runs if run.key not in erased):
             labelled = run.outcome is not None and run.outcome.success is not None
             expected = self._waiting[run.key] = _Expected(len(run.steps), labelled)
             self._steps += len(run.steps)
@@ -84,7 +87,8 @@ class Follower:
                 elif self._waiting and time.monotonic() - moved_at > STALL_SECONDS:
                     raise ForewarnError(
                         f"{len(self._waiting):,} runs made no progress in {STALL_SECONDS} s: "
-                        "see /healthz for a worker, controller or recorder that is missing"
+                        "see /healthz for a worker, controller or recorder that is missing. "
+                        "A run that was erased is never recorded"
                     )
                 if sender.done():
                     sender.result()

@@ -1,6 +1,6 @@
-"""What history holds of given runs, read through the public views."""
+"""What history holds of given runs, and which of them it has erased."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from clickhouse_connect.driver.binding import format_query_value
@@ -9,6 +9,8 @@ from msgspec import Struct
 from forewarn.client import Client
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
+from forewarn.schemas.runs import Run
+from forewarn.schemas.tombstones import run_digest, start_digests
 
 _KEYS_BYTES = 200_000
 
@@ -62,6 +64,21 @@ async def read_alarms(client: Client, keys: Iterable[RunKey]) -> list[Alarm]:
         rows = await client.query(_ALARMS.format(keys=chunk))
         alarms += msgspec.json.Decoder(Alarm).decode_lines(rows)
     return alarms
+
+
+async def read_erased(client: Client, runs: Sequence[Run]) -> set[RunKey]:
+    """Those that history would not record. A token for some fleets is told of none."""
+    reasons = {
+        run.key: {
+            run_digest(run.start.fleet, run.start.run_id),
+            *start_digests(run.start.fleet, run.start.subject, run.start.parent_run_id),
+        }
+        for run in runs
+    }
+    wanted = sorted(set().union(*reasons.values()))
+    rows = await client.query(f"SELECT digest FROM private_erasures WHERE digest IN {wanted}")
+    found = {row["digest"] for row in msgspec.json.Decoder().decode_lines(rows)}
+    return {key for key, digests in reasons.items() if digests & found}
 
 
 def _as_sql(keys: Iterable[RunKey]) -> Iterator[str]:
