@@ -48,7 +48,8 @@ async def watch(roles: dict[str, Role], sizes: dict[str, list[float]]) -> None:
         step = Step(run_id=f"gated-{number}", step=0, tool="refund")
         await asyncio.to_thread(fleet.ask, roles["gateway"].url, "/v1/gate?wait=60", step)
         for name, role in roles.items():
-            sizes[name].append(role.process.memory_info().rss / 1e6)
+            memory = role.process.memory_info()  # not mapped files, which the kernel may drop
+            sizes[name].append((memory.rss - memory.shared) / 1e6)
         await asyncio.sleep(1)
 
 
