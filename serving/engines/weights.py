@@ -1,5 +1,6 @@
 """Where a model's files are, and whether they are the ones that a bundle names."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Mapping
@@ -54,7 +55,7 @@ class Weights(NamedTuple):
                     f"the bundle names {self.model} on the hub, and nothing shows that {copy} "
                     "holds the same: make the bundle from that folder"
                 )
-            return _checked(download(self.model, self.revision, _WEIGHT_FILES))
+            return _checked(_at_commit(self.model, self.revision))
         folder = copy or Path(self.model)
         if _hash(folder) != self.revision:
             raise ForewarnError(
@@ -79,6 +80,24 @@ def adapter_hash(files: Mapping[str, bytes]) -> str:
 def text_files(model: str) -> Path:
     folder = Path(model).expanduser()
     return folder if folder.is_dir() else download(model, None, ())
+
+
+def _at_commit(model: str, commit: str) -> Path:
+    """Some mirrors of the hub give a commit only as the main branch.
+
+    When the hub gives nothing, its client returns what it has cached, which may lack the weights.
+    """
+    with contextlib.suppress(ForewarnError):
+        if _weight_files(folder := download(model, commit, _WEIGHT_FILES)):
+            return folder
+    if download(model, None, ()).name == commit:
+        folder = download(model, None, _WEIGHT_FILES)
+        if folder.name == commit and _weight_files(folder):
+            return folder
+    raise ForewarnError(
+        f"the Hugging Face hub gives no safetensors of {model} at commit {commit}: it cannot be "
+        "reached, or does not have them"
+    )
 
 
 def _checked(folder: Path) -> Path:
