@@ -8,6 +8,7 @@ import logging
 import sys
 import tempfile
 import time
+import urllib.error
 import urllib.request
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -116,8 +117,11 @@ async def post(url: str, sent: Iterable[Request], steps_per_second: float = floa
 
 def ask(url: str, path: str, body: object) -> list[Any]:
     """The lines of the gateway's answer."""
-    with urllib.request.urlopen(url + path, msgspec.json.encode(body), timeout=90) as reply:
-        return msgspec.json.Decoder().decode_lines(reply.read())
+    try:
+        with urllib.request.urlopen(url + path, msgspec.json.encode(body), timeout=90) as reply:
+            return msgspec.json.Decoder().decode_lines(reply.read())
+    except urllib.error.HTTPError as error:
+        raise ForewarnError(f"the gateway answered {error.read().decode()}") from None
 
 
 def cpu_seconds(watched: Sequence[psutil.Process]) -> float:
