@@ -43,6 +43,14 @@ class Role(NamedTuple):
             lines = reply.read().decode().splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
 
+    def wait_for(self, path: str) -> None:
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while self.process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            with contextlib.suppress(OSError), urllib.request.urlopen(self.url + path, timeout=1):
+                return
+            time.sleep(0.05)
+        raise ForewarnError(f"a role ended, or never answered {path} with 200")
+
 
 class Site:
     """New topics, and the settings that their roles share."""
@@ -62,11 +70,7 @@ class Site:
             flags = ("--role", name, "--port", str(port), "--json", "--config", config.name)
             with processes.process("forewarn", "up", *flags) as started:
                 role = Role(psutil.Process(started.pid), f"http://127.0.0.1:{port}")
-                deadline = time.monotonic() + DEADLINE_SECONDS
-                while not _answers(role):
-                    if started.poll() is not None or time.monotonic() > deadline:
-                        raise ForewarnError(f"the {name} did not start")
-                    time.sleep(0.05)
+                role.wait_for("/metrics")
                 yield role
 
 
@@ -133,9 +137,3 @@ def listener(url: str) -> psutil.Process:
     port = int(url.rpartition(":")[2])
     children = psutil.Process().children()
     return next(c for c in children if any(n.laddr[1] == port for n in c.net_connections()))
-
-
-def _answers(role: Role) -> bool:
-    with contextlib.suppress(OSError), urllib.request.urlopen(f"{role.url}/metrics", timeout=1):
-        return True
-    return False

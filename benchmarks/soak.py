@@ -64,6 +64,7 @@ def main(file: Path, minutes: float, rate: int) -> None:
         site = Site(servers, _POLICY, clickhouse=stack.enter_context(clickhouse()), **_SETTINGS)
         names = ("recorder", "worker 1", "worker 2", "controller", "gateway")
         roles = {name: stack.enter_context(site.role(name.split()[0])) for name in names}
+        roles["gateway"].wait_for("/healthz")
 
         async def soak() -> int:
             async with asyncio.TaskGroup() as tasks:
