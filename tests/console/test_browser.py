@@ -4,7 +4,6 @@ import functools
 import http.server
 import json
 import shutil
-import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +18,7 @@ from tests.support.bundles import variant
 from tests.support.enforcing import FLEET, Case
 from tests.support.processes import eventually
 from tests.support.runs import event
+from tests.support.servers import listening
 from tests.support.site import alarm, answer, dead_letter, issue, revoke, serving, verdict, write
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -120,10 +120,9 @@ def test_another_site_cannot_resume_a_run_or_frame_the_console(enforcing, page, 
     )
     files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with (
-        http.server.ThreadingHTTPServer(("127.0.0.1", 0), files) as other,
+        listening(http.server.ThreadingHTTPServer(("127.0.0.1", 0), files)) as other,
         page.context.new_page() as visitor,
     ):
-        threading.Thread(target=other.serve_forever, args=(0.05,), daemon=True).start()
         visitor.goto(f"http://localhost:{other.server_port}/")
         assert "Alarms" not in visitor.frames[1].title()
         decision = {"type": "decision", "fleet": FLEET, "run_id": case.run_id, "alarm_id": paused}
@@ -134,7 +133,6 @@ def test_another_site_cannot_resume_a_run_or_frame_the_console(enforcing, page, 
         with visitor.expect_response(target) as sent:
             visitor.get_by_role("button").click()
         assert sent.value.status == 403
-        other.shutdown()
     case.decide(paused, "stop")  # it would be refused, had either answered the pause
     assert isinstance(agent.exception(60), RunStopped)
 

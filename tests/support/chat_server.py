@@ -3,8 +3,9 @@
 import contextlib
 import json
 import math
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.servers import listening
 
 
 def says(text, odds=None, tokens=None, **message):
@@ -48,11 +49,7 @@ def chat_server(answer):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with listening(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         server.answer, server.asked, server.welcomes = answer, [], True
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from forewarn.schemas.records import Intervention
+from tests.support.servers import listening
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 TOKEN = "T0KEN"
@@ -43,13 +44,11 @@ def receiver(*answers, then=200):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with listening(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         server.posts, server.then, server.released = [], then, threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}/{TOKEN}"
         server.names = lambda: [json.loads(p.body)["data"]["alarm_id"] for p in server.posts]
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
         finally:
             server.released.set()
-            server.shutdown()

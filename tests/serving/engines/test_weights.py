@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,6 +9,7 @@ from huggingface_hub import constants
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.engines.weights import Weights, identify
+from tests.support.servers import listening
 
 OLD, NEW = "a" * 40, "b" * 40
 FILES = ("config.json", "model.safetensors")
@@ -45,16 +45,14 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def listed(monkeypatch, tmp_path):
     """The revisions that the hub knows, each with its commit."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with listening(ThreadingHTTPServer(("127.0.0.1", 0), Hub)) as server:
         server.listed, url = {}, f"http://127.0.0.1:{server.server_port}"
         file_url = url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", file_url)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server.listed
-        server.shutdown()
 
 
 def pinned(listed, *, made_here):
