@@ -35,6 +35,7 @@ class Request(NamedTuple):
 
 
 class Role(NamedTuple):
+    name: str
     process: psutil.Process
     url: str
 
@@ -49,7 +50,7 @@ class Role(NamedTuple):
             with contextlib.suppress(OSError), urllib.request.urlopen(self.url + path, timeout=1):
                 return
             time.sleep(0.05)
-        raise ForewarnError(f"a role ended, or never answered {path} with 200")
+        raise ForewarnError(f"the {self.name} ended, or never answered {path} with 200")
 
 
 class Site:
@@ -69,7 +70,7 @@ class Site:
             print(*lines, self._tables, sep="", file=config, flush=True)
             flags = ("--role", name, "--port", str(port), "--json", "--config", config.name)
             with processes.process("forewarn", "up", *flags) as started:
-                role = Role(psutil.Process(started.pid), f"http://127.0.0.1:{port}")
+                role = Role(name, psutil.Process(started.pid), f"http://127.0.0.1:{port}")
                 role.wait_for("/metrics")
                 yield role
 
