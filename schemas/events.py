@@ -24,6 +24,9 @@ from forewarn.schemas.fields import (
     to_moment,
 )
 
+UNNUMBERED = -1
+"""The `step` of one that was sent without a number. No auditor sees it, and no JSON holds it."""
+
 
 class BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=False):
     """The fields of every event."""
@@ -63,17 +66,21 @@ class Start(BaseEvent, tag="start", kw_only=True):
 
 
 class SpanRef(Struct, frozen=True, omit_defaults=True, gc=False):
-    """The OpenTelemetry span of a step. `incomplete` says that some of its content is missing."""
+    """The OpenTelemetry span of a step. `incomplete` says that some of its content is missing.
+
+    One span may show several steps, and `part` tells those apart that have no number.
+    """
 
     trace_id: Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
     span_id: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
     incomplete: bool = False
+    part: Label = ""
 
 
 class Step(BaseEvent, tag="step", kw_only=True):
     """One thing that an agent, a user or the system did or said."""
 
-    step: StepNumber
+    step: StepNumber = UNNUMBERED
     agent: Label | None = None
     role: Literal["agent", "user", "system"] = "agent"
     thought: str | None = None
@@ -105,7 +112,7 @@ class Outcome(BaseEvent, tag="outcome", kw_only=True):
 
 
 class Decision(BaseEvent, tag="decision", kw_only=True):
-    """A controller's or a person's answer to an alarm."""
+    """A controller's or a person's answer to an alarm. A `stop` needs no alarm."""
 
     alarm_id: RecordId | None = None
     action: Action = "none"

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from forewarn.schemas.fields import Mode
+
 GateAction = Literal["continue", "warn", "pause", "rollback", "stop"]
 
 
@@ -20,6 +22,8 @@ class GateAnswer(Struct, frozen=True):
     """A rollback's new attempt takes this as its `from_step`."""
     expires_in: float | None = None
     """The seconds until the run's last open pause ends by itself."""
+    mode: Mode = "shadow"
+    """The fleet's. It tells an agent whether to go ahead when a later call gets no answer."""
 
     def is_still(self, paused_by: str | None) -> bool:
         return self.action == "pause" and self.alarm_id == paused_by

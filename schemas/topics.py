@@ -3,6 +3,8 @@
 from typing import NamedTuple, Self
 
 DEFAULT_PREFIX = "forewarn"
+NUMBERED_KEY = b"/numbered/"
+"""Begins the key under which a worker writes a step again, with the number that it gave it."""
 
 
 class Topics(NamedTuple):

@@ -28,10 +28,14 @@ class Ask(Struct, frozen=True, omit_defaults=True):
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
-    """Its key is the ask's id. To a decision that stands it has neither field."""
+    """Its key is the ask's id."""
 
     answer: GateAnswer | None = None
     refusal: str | None = None
+    unknown_run: bool = False
+    """The refusal is that the worker knows no such run."""
+    alarm_id: str | None = None
+    """What a decision that stands is recorded under. A stop with no alarm gets an id of its own."""
     version: Literal[1] = 1
 
 
