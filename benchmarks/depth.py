@@ -15,17 +15,17 @@ from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import load_bundle
 from forewarn.serving.model_auditor import ModelSettings
 from forewarn.serving.store import BundleStore
-from forewarn.streams.acting.policy import Policies
+from forewarn.serving.policy.policy import Policies
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
 from forewarn.streams.worker.equipment import Equipment
-from forewarn.streams.worker.lineup import Lineup
-from forewarn.streams.worker.shelf import Shelf
+from forewarn.streams.worker.bundles.router import BundleRouter
+from forewarn.streams.worker.bundles.cache import BundleCache
 from forewarn.streams.worker.tenure import Tenure
-from forewarn.streams.worker.timers import Patience
+from forewarn.streams.worker.limits import RunLimits
 
 RUNS = 100
 ROUNDS = 15
@@ -38,9 +38,9 @@ async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, floa
     The broker's `steps` must have one partition, and be empty.
     """
     producer, scanner = Producer(broker), Scanner(broker, WORKER)
-    lineup = Lineup(Shelf(load_bundle(), BundleStore("memory://unused"), ModelSettings()))
+    router = BundleRouter(BundleCache(load_bundle(), BundleStore("memory://unused"), ModelSettings()))
     producers = (producer, producer, producer)
-    kit = Equipment(broker, lineup, Policies(), Patience(), DEADLINE_SECONDS, *producers, scanner)
+    kit = Equipment(broker, router, Policies(), RunLimits(), DEADLINE_SECONDS, *producers, scanner)
     tenure = Tenure(kit, [0])
     jobs = [asyncio.create_task(job) for job in (tenure.run(), producer.keep_polling())]
     offsets = itertools.count()

@@ -22,7 +22,7 @@ from forewarn.gateway.tls import certificate
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.settings import Settings
-from forewarn.streams.acting.policy import Policies
+from forewarn.serving.policy.policy import Policies
 from forewarn.streams.ingest import PUBLISH_SECONDS, Ingest
 from forewarn.streams.replies import Replies
 from forewarn.streams.watch import Watch

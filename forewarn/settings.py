@@ -22,9 +22,9 @@ from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle
 from forewarn.serving.model_auditor import ModelSettings, Tls
 from forewarn.serving.store import BundleStore
-from forewarn.streams.acting.policy import Policy
+from forewarn.serving.policy.policy import Policy
 from forewarn.streams.webhooks.endpoint import Endpoint
-from forewarn.streams.worker.timers import Patience
+from forewarn.streams.worker.limits import RunLimits
 
 DEFAULT_DATA = "forewarn-data"
 
@@ -33,7 +33,7 @@ _Days = Annotated[float, Meta(gt=0, le=36_500)]
 _Text = Annotated[str, Meta(min_length=1)]
 _ORIGINS = r"^(https?://[^\s,/*]+/?(,\s*|$))+$"
 _PASSWORD = re.compile(r"://[^:]*:(.+)@")
-_PATIENCE = Patience()
+_LIMITS = RunLimits()
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -74,11 +74,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model_requests: Annotated[int, Meta(ge=1, le=1_024)] = ModelSettings().requests
     weights: _Text | None = None
     cache_gb: Annotated[float, Meta(gt=0, le=10_000)] | None = None
-    gap_seconds: _Seconds = _PATIENCE.gap_seconds
-    idle_seconds: _Seconds = _PATIENCE.idle_seconds
-    closed_seconds: _Seconds = _PATIENCE.closed_seconds
-    span_seconds: _Seconds = _PATIENCE.span_seconds
-    open_runs: Annotated[int, Meta(ge=1)] = _PATIENCE.open_runs
+    gap_seconds: _Seconds = _LIMITS.gap_seconds
+    idle_seconds: _Seconds = _LIMITS.idle_seconds
+    closed_seconds: _Seconds = _LIMITS.closed_seconds
+    span_seconds: _Seconds = _LIMITS.span_seconds
+    open_runs: Annotated[int, Meta(ge=1)] = _LIMITS.open_runs
     query_seconds: Annotated[float, Meta(ge=0.01, le=QUERY_SECONDS)] = QUERY_SECONDS
     drift_seconds: _Seconds = 600
     drift_days: Annotated[float, Meta(gt=0, le=3_650)] = 7
@@ -108,8 +108,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return {secret for secret in named if secret and len(secret) >= 6}
 
     @property
-    def patience(self) -> Patience:
-        return Patience(
+    def limits(self) -> RunLimits:
+        return RunLimits(
             self.gap_seconds,
             self.idle_seconds,
             self.closed_seconds,

@@ -7,6 +7,10 @@ import msgspec
 
 from forewarn.schemas.events import Step
 from forewarn.schemas.fields import AttemptNumber, StepNumber
+from forewarn.schemas.records import Verdict
+
+STOP = "stop"
+"""The source in the id under which a stop without an alarm is recorded."""
 
 RunKey = tuple[str, str, int]
 """Fleet, run id and attempt."""
@@ -24,9 +28,14 @@ def verdict_id(step: Step) -> str:
     return f"{step.fleet}/{step.run_id}/{step.attempt}/{step.step}/{step.phase}"
 
 
-def alarm_id(step: Step, source: str) -> str:
+def alarm_id(step: Step | Verdict | AlarmOrigin, source: str) -> str:
     """An id that is safe in a URL's path, and that `alarm_origin` reads back."""
     return _encoded(AlarmOrigin(step.fleet, step.run_id, step.attempt, step.step, source))
+
+
+def rule_in_id(rule: str, auditor: str | None) -> str | None:
+    """For a rule whose name alone would give its alarms the ids of another source's."""
+    return f"rule:{rule}" if rule in (auditor, STOP) or rule.startswith("rule:") else None
 
 
 def alarm_origin(alarm_id: str) -> AlarmOrigin | None:

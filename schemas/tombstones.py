@@ -46,6 +46,11 @@ class Tombstones:
     def __bool__(self) -> bool:
         return bool(self.times)
 
+    @property
+    def version(self) -> tuple[int, float]:
+        """It changes with every erasure."""
+        return len(self.times), max(self.times.values(), default=0)
+
     def of_run(self, fleet: str, run_id: str) -> float | None:
         return self.times.get(run_digest(fleet, run_id))
 

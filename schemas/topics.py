@@ -23,7 +23,7 @@ class Topics(NamedTuple):
     @property
     def optional(self) -> tuple[str, ...]:
         """A cluster that lacks one of these goes without its feature."""
-        return self.shadow_verdicts, self.notices, self.checkpoints, self.erasures
+        return self.shadow_verdicts, self.notices, self.erasures
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

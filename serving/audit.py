@@ -1,81 +1,41 @@
-"""The audit itself. The stream, `forewarn audit` and training all go through `audit_steps`."""
+"""Recorded runs through the stages, with no Kafka. `forewarn audit` and training use this."""
 
 import asyncio
 import contextlib
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from forewarn.schemas.events import Step
-from forewarn.schemas.ids import alarm_id, verdict_id
 from forewarn.schemas.records import Alarm, Verdict
 from forewarn.schemas.runs import Run
-from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.bundle import Bundle
-from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
-from forewarn.serving.prefix import Prefix
-from forewarn.serving.quotes import excerpt
-from forewarn.serving.rules import SCORE_DIGITS
-
-log = logging.getLogger(__name__)
+from forewarn.serving.model_auditor import ModelSettings
+from forewarn.serving.policy.policy import Policies
+from forewarn.serving.stages import audited, decide, order
+from forewarn.serving.stages import run as state
+from forewarn.serving.stages.detect import BatchFailed, NextStep, detect, refuse
+from forewarn.serving.stages.tasks import Audit, Detection, Task
 
 DEADLINE_SECONDS = ModelSettings().seconds
 # Runs differ in length, so there are more of them at hand than a model takes at once.
 _SPARE_RUNS = 4
-
-_Status = Literal["continue", "alarm", "unaudited"]
-
-
-class Check(NamedTuple):
-    """A run's next step. `incomplete` says that something before it is missing."""
-
-    prefix: Prefix
-    step: Step
-    incomplete: bool = False
+_NO_POLICIES = Policies()
 
 
 class RunAudit(NamedTuple):
+    """Nobody decides about these alarms, so the auditor raises one at most."""
+
     run: Run
     verdicts: list[Verdict]
-    alarm: Alarm | None
+    alarms: list[Alarm]
 
-
-async def audit_steps(
-    bundle: Bundle, checks: Sequence[Check], now: datetime, deadline: float = DEADLINE_SECONDS
-) -> list[tuple[Verdict, Alarm | None]]:
-    """Audits one step of each of several runs. An auditor's fault gives `unaudited` verdicts."""
-    results: list[tuple[Verdict, Alarm | None]] = []
-    limit = None if isinstance(bundle.auditor, ModelAuditor) else deadline
-    rule, scaling = bundle.manifest.rule, bundle.manifest.scaling
-    for (prefix, step, incomplete), score in zip(
-        checks, await _scores(bundle, checks, limit), strict=True
-    ):
-        incomplete = incomplete or prefix.damaged or prefix.truncated
-        if step.otel_span is not None and step.otel_span.incomplete:
-            incomplete = True
-        if isinstance(score, Unaudited):
-            results.append((unaudited(bundle, step, score.cause, now, incomplete), None))
-            prefix.note(step, None)
-            continue
-        if scaling is not None:
-            score = scaling.apply(score)
-        status: _Status = "alarm" if rule.alarms(score, step.step, prefix.trail) else "continue"
-        verdict = _verdict(bundle, step, now, incomplete, status, score, prefix.calibrated)
-        alarm = None
-        if verdict.status == "alarm" and prefix.open_alarm is None:
-            blame = await _blame(prefix, step, score, limit)
-            if isinstance(blame, Unaudited):
-                verdict = unaudited(bundle, step, excerpt(blame.cause, 300), now, incomplete)
-            else:
-                alarm = _alarm(prefix, step, verdict, blame)
-                prefix.open_alarm = alarm.id
-        prefix.note(step, verdict.score)
-        results.append((verdict, alarm))
-    return results
+    @property
+    def alarm(self) -> Alarm | None:
+        return self.alarms[0] if self.alarms else None
 
 
 def audit_runs(
@@ -84,6 +44,7 @@ def audit_runs(
     settings: ModelSettings | None = None,
     *,
     gated: bool = False,
+    policies: Policies = _NO_POLICIES,
 ) -> Iterator[RunAudit]:
     """Audits recorded runs step by step, as a worker would, and yields them in order.
 
@@ -99,54 +60,40 @@ def audit_runs(
             if bundle.batches_at_once > 1:
                 count *= _SPARE_RUNS * bundle.batches_at_once
             while some := list(itertools.islice(remaining, count)):
-                yield from runner.run(audit_side_by_side(bundle, some, settings.seconds, gated))
+                job = audit_side_by_side(bundle, some, settings.seconds, gated, policies)
+                yield from runner.run(job)
         finally:
             runner.run(stack.aclose())
 
 
 async def audit_side_by_side(
-    bundle: Bundle, runs: Sequence[Run], deadline: float = DEADLINE_SECONDS, gated: bool = False
+    bundle: Bundle,
+    runs: Sequence[Run],
+    deadline: float = DEADLINE_SECONDS,
+    gated: bool = False,
+    policies: Policies = _NO_POLICIES,
 ) -> list[RunAudit]:
     """For a bundle that is connected."""
     size, slots = bundle.auditor.batch_size, asyncio.Semaphore(bundle.batches_at_once)
 
-    async def audit(batch: Sequence[Run]) -> list[RunAudit]:
+    async def together(batch: Sequence[Run]) -> list[RunAudit]:
+        replays = going = [_Replay(run, bundle, gated, policies) for run in batch]
+        try:
+            while steps := [(replay, step) for replay in going if (step := replay.advance())]:
+                going, asked = [replay for replay, _ in steps], [step for _, step in steps]
+                found = await detect(bundle, asked, policies, datetime.now(UTC), deadline)
+                for replay, detection in zip(going, found, strict=True):
+                    replay.conclude(detection)
+        except BatchFailed:
+            return [audit for run in batch for audit in await together([run])]
+        return [replay.audit for replay in replays]
+
+    async def in_turn(batch: Sequence[Run]) -> list[RunAudit]:
         async with slots:
-            return await _audit_together(bundle, batch, deadline, gated)
+            return await together(batch)
 
-    batches = (audit(runs[at : at + size]) for at in range(0, len(runs), size))
+    batches = (in_turn(runs[at : at + size]) for at in range(0, len(runs), size))
     return [audit for audits in await asyncio.gather(*batches) for audit in audits]
-
-
-def unaudited(bundle: Bundle, step: Step, cause: str, now: datetime, incomplete: bool) -> Verdict:
-    return _verdict(bundle, step, now, incomplete, "unaudited", cause=cause)
-
-
-def _verdict(
-    bundle: Bundle,
-    step: Step,
-    now: datetime,
-    incomplete: bool,
-    status: _Status,
-    score: float | None = None,
-    calibrated: bool = False,
-    cause: str | None = None,
-) -> Verdict:
-    return Verdict(
-        id=verdict_id(step),
-        fleet=step.fleet,
-        run_id=step.run_id,
-        attempt=step.attempt,
-        time=now,
-        step=step.step,
-        phase=step.phase,
-        status=status,
-        score=score,
-        bundle=bundle.id,
-        calibrated=calibrated,
-        incomplete=incomplete,
-        cause=cause,
-    )
 
 
 def through_gate(steps: Iterable[Step]) -> list[Step]:
@@ -158,83 +105,33 @@ def through_gate(steps: Iterable[Step]) -> list[Step]:
     return checked
 
 
-async def _audit_together(
-    bundle: Bundle, runs: Sequence[Run], deadline: float, gated: bool
-) -> list[RunAudit]:
-    steps = [through_gate(run.steps) if gated else run.steps for run in runs]
-    prefixes = [Prefix(bundle, run.start) for run in runs]
-    verdicts: list[list[Verdict]] = [[] for _ in runs]
-    alarms: dict[int, Alarm] = {}
-    going = list(range(len(runs)))
-    for position in itertools.count():
-        going = [i for i in going if position < len(steps[i])]
-        if not going:
-            break
-        checks = [Check(prefixes[i], steps[i][position]) for i in going]
-        results = await audit_steps(bundle, checks, datetime.now(UTC), deadline)
-        for i, (verdict, alarm) in zip(going, results, strict=True):
-            verdicts[i].append(verdict)
-            if alarm is not None:
-                alarms[i] = alarm
-    return [RunAudit(run, verdicts[i], alarms.get(i)) for i, run in enumerate(runs)]
+class _Replay:
+    def __init__(self, run: Run, bundle: Bundle, gated: bool, policies: Policies) -> None:
+        self.audit = RunAudit(run, [], [])
+        self._bundle, self._policies = bundle, policies
+        self._state = state.Run(f"{run.start.fleet}/{run.start.run_id}")
+        steps, ordered, tasks = run.steps, state.Order(), list[Task]()
+        order.take(ordered, run.start, 0, tasks)
+        for step in through_gate(steps) if gated else steps:
+            order.take(ordered, step, 0, tasks)
+            order.give_up(ordered, step.attempt, tasks)  # what a recording lacks will not come
+        self._tasks = iter(tasks)
 
+    def advance(self) -> NextStep | None:
+        """Up to the next step that needs the auditor."""
+        run, bundle = self._state, self._bundle
+        for task in self._tasks:
+            if not isinstance(task, Audit):
+                audited.apply(run, task, bundle.id, bundle)
+                continue
+            seen = run.audited[self.audit.run.start.attempt]
+            if task.refusal is None:
+                return run, seen, task
+            self.conclude(refuse(seen, task, self._policies, datetime.now(UTC)))
+        return None
 
-async def _scores(
-    bundle: Bundle, checks: Sequence[Check], deadline: float | None
-) -> list[float | Unaudited]:
-    try:
-        async with asyncio.timeout(deadline):
-            scores = await bundle.auditor.score([(c.prefix.state, c.step) for c in checks])
-        if len(scores) != len(checks):
-            raise ValueError(f"{len(scores)} scores for {len(checks)} steps")
-        return [_checked(score) for score in scores]
-    except TimeoutError:
-        cause = f"the auditor gave no answer within {deadline:g} s"
-    except Exception as error:
-        cause = f"the auditor failed: {type(error).__name__}: {excerpt(str(error), 300)}"
-    log.warning("%d steps are unaudited: %s", len(checks), cause)
-    return [Unaudited(cause)] * len(checks)
-
-
-def _checked(score: float | Unaudited) -> float | Unaudited:
-    if isinstance(score, Unaudited):
-        return Unaudited(excerpt(score.cause, 300))
-    if not 0 <= score <= 1:
-        return Unaudited(f"the auditor gave the score {score}, which is not between 0 and 1")
-    return round(float(score), SCORE_DIGITS)
-
-
-async def _blame(
-    prefix: Prefix, step: Step, score: float, deadline: float | None
-) -> Blame | Unaudited:
-    """An alarm is raised even when the auditor cannot explain it."""
-    try:
-        async with asyncio.timeout(deadline):
-            blame = await prefix.bundle.auditor.blame(prefix.state, step)
-        if isinstance(blame, Unaudited):
-            return blame
-        if blame is not None and 0 <= blame.step <= step.step:
-            return Blame(int(blame.step), excerpt(blame.reason, 2_000))
-    except Exception as error:
-        log.warning("the auditor could not explain an alarm: %r", error)
-    return prefix.steepest_rise(step, score)
-
-
-def _alarm(prefix: Prefix, step: Step, verdict: Verdict, blame: Blame) -> Alarm:
-    source = prefix.bundle.manifest.kind
-    return Alarm(
-        id=alarm_id(step, source),
-        fleet=step.fleet,
-        run_id=step.run_id,
-        attempt=step.attempt,
-        time=verdict.time,
-        step=step.step,
-        blamed_step=blame.step,
-        agent=step.agent if blame.step == step.step else prefix.agents.get(blame.step),
-        reason=blame.reason,
-        score=verdict.score,
-        source=source,
-        bundle=verdict.bundle,
-        calibrated=verdict.calibrated,
-        tags=prefix.tags,
-    )
+    def conclude(self, detection: Detection) -> None:
+        verdict, findings = detection
+        self.audit.verdicts.append(verdict)
+        if findings:
+            self.audit.alarms.extend(decide.raise_alarms(self._state, verdict, findings))

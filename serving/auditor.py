@@ -42,8 +42,8 @@ class Auditor(ABC, Generic[State]):
         """For each run, the risk from 0 to 1 of the prefix that ends with its next step.
 
         Adds each step to its state, but for a `pending` one, which leaves the state as it was.
-        A score must not depend on the rest of the batch. Raising, or missing the deadline, leaves
-        the whole batch unaudited.
+        A score must not depend on the rest of the batch. After raising, or missing the deadline,
+        each of its runs gets a new state and is scored alone, and one that fails then is unaudited.
         """
 
     @abstractmethod

@@ -22,8 +22,9 @@ class Ask(Struct, frozen=True, omit_defaults=True):
     seconds: Annotated[float, Meta(gt=0, le=LONGEST_WAIT_SECONDS)]
     paused_by: str | None = None
     """While that pause is still the answer, the worker replies again when it changes."""
-    bound: bool = False
-    """The asker may not decide, so a pause or a stop of any attempt of the run holds it."""
+    fleet: str | None = None
+    """With this it asks only for a receipt: an empty reply, once the worker has read the record
+    and has room for more of that fleet's work."""
     version: Literal[1] = 1
 
 

@@ -8,7 +8,8 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disab
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-# So that a dashboard finds the model's series whichever auditor serves.
+# So that a dashboard finds the rules' and the model's series in any role.
+import forewarn.serving.policy.rules
 import forewarn.serving.remote.metrics  # noqa: F401
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -38,15 +39,12 @@ EVENTS = Counter("forewarn_events", "Events posted to the gateway.", ["result"])
 SPANS = Counter("forewarn_spans", "Spans and log events sent as OTLP.", ["signal", "result"])
 VERDICTS = Counter("forewarn_verdicts", "Verdicts that this worker gave.", ["status"])
 VERDICT_SECONDS = _Delays(
-    "forewarn_verdict_seconds", "From a step's record on `steps` to its verdict's on `verdicts`."
+    "forewarn_verdict_seconds", "From a step's record on `steps` to its verdict."
 )
 ALARMS = Counter("forewarn_alarms", "Alarms that this worker raised.")
 DECISIONS = Counter("forewarn_decisions", "Decisions that this controller wrote.", ["action"])
 GATE_CALLS = Counter("forewarn_gate_calls", "Gate calls, by their answer.", ["action"])
 GATE_SECONDS = Histogram("forewarn_gate_seconds", "Time taken to answer a step's first gate call.")
-RULE_ERRORS = Counter(
-    "forewarn_rule_errors", "Steps on which a rule could not be evaluated.", ["fleet", "rule"]
-)
 RELOADS = Counter("forewarn_settings_reloads", "Edits of the settings file.", ["result"])
 PAUSED_RUNS = Gauge("forewarn_paused_runs", "Runs that this worker holds paused.")
 DEAD_LETTERS = Counter("forewarn_dead_letters", "Records that were refused, whole or in part.")

@@ -46,7 +46,7 @@ Metric = Callable[[Sequence[Judged]], float | None]
 
 
 def judge(audit: RunAudit) -> Judged:
-    run, verdicts, alarm = audit
+    run, verdicts, alarm = audit.run, audit.verdicts, audit.alarm
     scores = [v.score for v in verdicts if v.score is not None]
     first = next((v for v in verdicts if v.status == "alarm"), None)
     decisive = run.outcome.step if run.outcome and failed(run) else None

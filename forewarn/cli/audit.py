@@ -11,6 +11,7 @@ from forewarn.cli.output import BadInput, console, describe_alarm, print_json, w
 from forewarn.schemas.runs import read_runs
 from forewarn.schemas.wording import counted
 from forewarn.serving.audit import audit_runs
+from forewarn.serving.policy.policy import Policies
 
 _CAUSES_SHOWN = 5
 
@@ -21,7 +22,7 @@ _CAUSES_SHOWN = 5
 @options.config
 @options.as_json
 def audit(files: tuple[Path, ...], config: Path | None, as_json: bool, **flags: Any) -> None:
-    """Audit recorded runs as a worker would, without Kafka."""
+    """Audit recorded runs as a worker would, with their fleets' rules and without Kafka."""
     from forewarn.settings import load_settings
 
     settings = load_settings(config, flags)
@@ -29,15 +30,18 @@ def audit(files: tuple[Path, ...], config: Path | None, as_json: bool, **flags: 
     runs = steps = alarms = 0
     causes: Counter[str] = Counter()
     masked = settings.masking.runs(read_runs(files, bad))
-    for run, verdicts, alarm in audit_runs(bundle, masked, settings.model):
-        runs, steps, alarms = runs + 1, steps + len(verdicts), alarms + (alarm is not None)
-        causes.update(verdict.cause for verdict in verdicts if verdict.cause)
+    policies = Policies(settings.fleets)
+    for run, verdicts, raised in audit_runs(bundle, masked, settings.model, policies=policies):
+        runs, steps, alarms = runs + 1, steps + len(verdicts), alarms + len(raised)
+        causes.update(verdict.cause or "" for verdict in verdicts if verdict.score is None)
         if as_json:
             start, scores = run.start, [verdict.score for verdict in verdicts]
             names = {"run_id": start.run_id, "fleet": start.fleet, "attempt": start.attempt}
-            print_json(names | {"scores": scores, "alarm": alarm})
-        elif alarm is not None:
-            out.print(describe_alarm(alarm))
+            first = raised[0] if raised else None
+            print_json(names | {"scores": scores, "alarm": first, "alarms": raised})
+        else:
+            for alarm in raised:
+                out.print(describe_alarm(alarm))
     if not as_json and runs:
         out.print(
             f"{counted(alarms, 'alarm')} in {counted(runs, 'run')} of {counted(steps, 'step')} "

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 # The libraries report each retry, with a traceback. What matters of that reaches us as an error.
 _HEARD = ("forewarn", "asyncio", "aiohttp.server")
-_FAUST_SUBCLASSES = "forewarn.streams.worker.faust_driver"
+_FAUST_SUBCLASSES = "forewarn.streams.worker.ownership.faust_driver"
 _LINE = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 
 _HANDLER = logging.StreamHandler()

@@ -20,7 +20,7 @@ from forewarn.schemas.errors import ForewarnError
 
 if TYPE_CHECKING:
     from forewarn.client import Client
-    from forewarn.streams.acting.policy import Policy
+    from forewarn.serving.policy.policy import Policy
 
 _SETTLE_SECONDS = 30
 

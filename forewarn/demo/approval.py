@@ -12,8 +12,8 @@ from forewarn.client import Client
 from forewarn.demo.scripts import refund_an_order
 from forewarn.schemas.events import End, Enforcement, Event, Start, Step
 from forewarn.schemas.fields import Action
-from forewarn.streams.acting.policy import Policy
-from forewarn.streams.acting.rules import Rule
+from forewarn.serving.policy.policy import Policy
+from forewarn.serving.policy.rules import Rule
 
 FLEET = "demo-gated"
 RULE = Rule("big-refund", 'tool == "refund" && arguments.amount > 500', "pause")

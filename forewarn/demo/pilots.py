@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from forewarn.client import Client
 from forewarn.schemas.events import End, Enforcement, Event, Outcome, Start, Step
-from forewarn.streams.acting.policy import Policy
+from forewarn.serving.policy.policy import Policy
 from forewarn.training.pilot import live
 
 RUNS = 600

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from forewarn.schemas.fields import Fleet, Label, Name, Reason, RecordId
-from forewarn.streams.worker.uptake import Uptake
+from forewarn.streams.worker.bundles.status import RolloutStatus
 
 
 class Problem(Struct):
@@ -38,7 +38,7 @@ class Bundles(Struct):
     location: str
     auditor: str | None
     """The folder of its `--auditor`, and null for the default bundle."""
-    fleets: dict[str, Uptake] | None
+    fleets: dict[str, RolloutStatus] | None
     """Those that have a promotion. Null in a process with no worker."""
     fault: str | None = None
     """Why the worker cannot read the store, if it cannot."""

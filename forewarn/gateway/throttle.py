@@ -12,7 +12,7 @@ from typing import Literal
 
 from prometheus_client import Counter, Gauge
 
-from forewarn.streams.acting.policy import Policies
+from forewarn.serving.policy.policy import Policies
 from forewarn.streams.ingest import UNDELIVERED_BYTES
 from forewarn.streams.replies import WAITING_ASKS
 

@@ -1,1 +1,1 @@
-"""What is done about an alarm: each fleet's policy, its rules, and the controller."""
+"""The controller, which answers each alarm with a decision by its fleet's policy."""

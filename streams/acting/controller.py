@@ -7,7 +7,7 @@ import msgspec
 from forewarn.schemas.records import Alarm
 from forewarn.streams import metrics
 from forewarn.streams.acting.decider import Decider
-from forewarn.streams.acting.policy import Policies
+from forewarn.serving.policy.policy import Policies
 from forewarn.streams.ingest import to_records
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.consumer import BatchConsumer

@@ -1,26 +1,25 @@
 """From an alarm and its fleet's policy to a decision. The clock is passed in."""
 
-import hashlib
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict
 
 from forewarn.schemas.events import Decision
-from forewarn.schemas.fields import Arm
-from forewarn.schemas.records import Alarm
-from forewarn.schemas.topics import run_key
-from forewarn.streams.acting.policy import Policy
-from forewarn.streams.roles import CONTROLLER
+from forewarn.schemas.ids import alarm_origin
+from forewarn.schemas.records import Intervention
+from forewarn.serving.policy.policy import CONTROLLER, Policy
+from forewarn.serving.policy.rules import UNAUDITED
+from forewarn.serving.stages.decide import CountedAlarm
 
-RUNS_REMEMBERED = 100_000
+MINUTE = 60
 
 
 class Decider:
-    """Remembers only what its caps need."""
+    """Remembers only the last minute. An alarm brings its own run's count."""
 
     def __init__(self) -> None:
-        self._acted: OrderedDict[bytes, set[str]] = OrderedDict()
-        self._times: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._acted: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """By fleet, the auditor's alarms that were acted on, and when. Oldest first."""
 
-    def decide(self, alarm: Alarm, policy: Policy, now: float) -> Decision:
+    def decide(self, alarm: CountedAlarm, policy: Policy, now: float) -> Decision:
         """Every alarm gets a decision, also when the action is `none`, with the reason."""
         # The owner wrote the rules and chose for unaudited steps. The brakes are for the auditor.
         from_auditor = alarm.bundle is not None
@@ -38,7 +37,7 @@ class Decider:
         elif not from_auditor:
             restraint = None
         elif (restraint := _unfit(alarm, policy)) is None:
-            arm = arm_of(alarm, policy.pilot_share) if policy.mode == "pilot" else None
+            arm = policy.arm_of(alarm.fleet, alarm.run_id)
             if arm == "control":
                 restraint = "the run is in the pilot's control arm"
             elif wanted != "notify":
@@ -55,33 +54,31 @@ class Decider:
             arm=arm,
         )
 
-    def _spend(self, alarm: Alarm, policy: Policy, now: float) -> str | None:
+    def recall(self, earlier: Intervention, policy: Policy) -> None:
+        """Counts what a controller did before this one had the partition. Give them in order."""
+        origin = alarm_origin(earlier.alarm_id)
+        rules = (UNAUDITED, *(rule.name for rule in policy.rules))
+        acted = (earlier.by, earlier.state) == (CONTROLLER, "requested")
+        if origin and origin.source not in rules and acted:
+            if earlier.action not in ("none", "notify"):
+                self._acted[earlier.fleet].setdefault(earlier.alarm_id, earlier.time.timestamp())
+
+    def _spend(self, alarm: CountedAlarm, policy: Policy, now: float) -> str | None:
         """Counts an intervention, or names the cap that it would pass."""
-        key, times = run_key(alarm.fleet, alarm.run_id), self._times[alarm.fleet]
-        acted = self._acted.get(key, set())
-        while times and times[0] <= now - 60:
-            times.popleft()
+        acted = self._acted[alarm.fleet]
         if alarm.id in acted:  # a copy, which must get the same answer
             return None
-        if len(acted) >= policy.max_per_run:
+        while acted and acted[oldest := next(iter(acted))] <= now - MINUTE:
+            del acted[oldest]
+        if alarm.acted >= policy.max_per_run:
             return f"the run has had its max_per_run of {policy.max_per_run} interventions"
-        if len(times) >= policy.max_per_minute:
+        if len(acted) >= policy.max_per_minute:
             return f"the fleet has had its max_per_minute of {policy.max_per_minute} interventions"
-        times.append(now)
-        self._acted[key] = acted | {alarm.id}
-        self._acted.move_to_end(key)
-        if len(self._acted) > RUNS_REMEMBERED:
-            self._acted.popitem(last=False)
+        acted[alarm.id] = now
         return None
 
 
-def arm_of(alarm: Alarm, share: float) -> Arm:
-    """A hash of the run, so that every controller, copy and attempt has the same."""
-    digest = hashlib.sha256(b"arm " + run_key(alarm.fleet, alarm.run_id)).digest()
-    return "treated" if int.from_bytes(digest[:8]) < share * 2**64 else "control"
-
-
-def _unfit(alarm: Alarm, policy: Policy) -> str | None:
+def _unfit(alarm: CountedAlarm, policy: Policy) -> str | None:
     if alarm.step < policy.min_step:
         return f"it came before min_step {policy.min_step}"
     if not (alarm.calibrated or policy.act_uncalibrated):

@@ -29,8 +29,6 @@ class Record(NamedTuple):
     timestamp: float
     """In seconds. Producers set it, so it may be anything."""
     ask: bytes | None = None
-    passed: int = 0
-    """In a checkpoint: the bytes of the log before it that were left out."""
 
     @classmethod
     def of(cls, message: Message) -> Self:

@@ -1,12 +1,14 @@
-"""Reads stretches of a partition outside any group, for a worker's rebuild."""
+"""Reads stretches of partitions outside any group, several at once."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from forewarn.streams.kafka.broker import (
@@ -18,38 +20,48 @@ from forewarn.streams.kafka.broker import (
 from forewarn.streams.kafka.record import Record
 
 _T = TypeVar("_T")
+_Position = tuple[str, int, int]
+
+CLIENTS = 8
 _CHUNK_RECORDS = 500
+_SEEK_RECORDS = 5_000
+"""Over a gap of more than this, it is quicker to seek than to read on."""
 _TRY_SECONDS = 3
+
+
+class _Client:
+    def __init__(self, consumer: Consumer) -> None:
+        self.consumer = consumer
+        self.next: _Position | None = None
+        """Where it is fetching ahead."""
 
 
 class Scanner:
     """Each call tries again through an outage, and raises BrokerUnavailable when it is too long."""
 
     def __init__(self, broker: Broker, role: str) -> None:
-        self._broker = broker
-        settings: dict[str, object] = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
-        settings["queued.max.messages.kbytes"] = 16 * 2**10
-        self._consumer = broker.consumer(role, **settings)
-        self._thread = ThreadPoolExecutor(1, "scanner")
-        self._next: tuple[str, int, int] | None = None
+        self._broker, self._role = broker, role
+        self._threads = ThreadPoolExecutor(CLIENTS, "scanner")
+        self._free = asyncio.Semaphore(CLIENTS)
+        self._clients: list[_Client] = []
+        self._idle: list[_Client] = []
 
     async def committed(self, topic: str, partition: int) -> tuple[int, str]:
         """The role's committed offset, negative if it has none, and the text stored with it."""
         place = [TopicPartition(topic, partition)]
-        (found,) = await self._call(lambda: self._consumer.committed(place, _TRY_SECONDS))
+        (found,) = await self._call(lambda client: client.consumer.committed(place, _TRY_SECONDS))
         return found.offset, found.metadata or ""
 
     async def extent(self, topic: str, partition: int) -> range:
         """The offsets that the broker holds."""
         place = TopicPartition(topic, partition)
-        return range(
-            *await self._call(lambda: self._consumer.get_watermark_offsets(place, _TRY_SECONDS))
-        )
+        ends = await self._call(lambda c: c.consumer.get_watermark_offsets(place, _TRY_SECONDS))
+        return range(*ends)
 
     async def partition_counts(self) -> dict[str, int]:
         broker = self._broker
         return await self._call(
-            lambda: partition_counts(
+            lambda _: partition_counts(
                 AdminClient(broker.client_config()), broker.servers, broker.topics
             )
         )
@@ -57,21 +69,37 @@ class Scanner:
     async def read(self, topic: str, partition: int, start: int, end: int) -> AsyncIterator[Record]:
         """What the broker still holds from `start` up to, and without, `end`."""
         while start < end:
-            records, start = await self._call(
-                lambda at=start: self._read_chunk(topic, partition, at, end)  # type: ignore[misc]
-            )
+            at = topic, partition, start
+            records, start = await self._call(partial(_read_chunk, at, end, range(start, end)), at)
+            for record in records:
+                yield record
+
+    async def pick(
+        self, topic: str, partition: int, offsets: Sequence[int]
+    ) -> AsyncIterator[Record]:
+        """What the broker still holds at these offsets, which rise."""
+        wanted, position = set(offsets), -_SEEK_RECORDS - 1
+        while (index := bisect_left(offsets, position)) < len(offsets):
+            position = offsets[index] if offsets[index] - position > _SEEK_RECORDS else position
+            at, end = (topic, partition, position), offsets[-1] + 1
+            records, position = await self._call(partial(_read_chunk, at, end, wanted), at)
             for record in records:
                 yield record
 
     def close(self) -> None:
-        self._thread.submit(self._consumer.close)
-        self._thread.shutdown()
+        self._threads.shutdown()
+        for client in self._clients:
+            client.consumer.close()
 
-    async def _call(self, call: Callable[[], _T]) -> _T:
+    async def _call(self, call: Callable[[_Client], _T], at: _Position | None = None) -> _T:
         deadline = time.monotonic() + OUTAGE_SECONDS
         while True:
+            await self._free.acquire()
+            client = self._take_client(at)
+            job = asyncio.get_running_loop().run_in_executor(self._threads, call, client)
+            job.add_done_callback(partial(self._give_back, client))
             try:
-                return await asyncio.get_running_loop().run_in_executor(self._thread, call)
+                return await asyncio.shield(job)  # the thread keeps the client until it is done
             except (KafkaException, BrokerUnavailable) as error:
                 if time.monotonic() > deadline:
                     raise BrokerUnavailable(
@@ -79,29 +107,51 @@ class Scanner:
                     ) from None
                 await asyncio.sleep(0.2)
 
-    def _read_chunk(
-        self, topic: str, partition: int, start: int, end: int
-    ) -> tuple[list[Record], int]:
-        if self._next != (topic, partition, start):
-            self._consumer.assign([TopicPartition(topic, partition, start)])
-        self._next = None
-        records: list[Record] = []
-        position, deadline = start, time.monotonic() + _TRY_SECONDS
-        while position == start:
-            if time.monotonic() > deadline:
-                raise BrokerUnavailable("no answer")
-            for message in self._consumer.consume(_CHUNK_RECORDS, 0.01):
-                error, offset = message.error(), message.offset() or 0
-                if error is None:
-                    position = offset + 1
-                    if offset < end:
-                        records.append(Record.of(message))
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    position = max(position, offset)
-                else:
-                    raise KafkaException(error)
-        if position < end:
-            self._next = (topic, partition, position)
-        else:
-            self._consumer.unassign()
-        return records, position
+    def _take_client(self, at: _Position | None) -> _Client:
+        """One that is in the midst of another read is taken last."""
+        fit = [c for place in (at, None) for c in self._idle if c.next == place]
+        if not fit and len(self._clients) < CLIENTS and (at or not self._idle):
+            settings: dict[str, object] = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
+            settings["queued.max.messages.kbytes"] = 2**10
+            self._clients.append(_Client(self._broker.consumer(self._role, **settings)))
+            return self._clients[-1]
+        self._idle.remove(client := (fit or self._idle)[0])
+        return client
+
+    def _give_back(self, client: _Client, job: "asyncio.Future[_T]") -> None:
+        job.exception()  # or a caller that was cancelled would leave it to be logged
+        self._idle.append(client)
+        self._free.release()
+
+
+def _read_chunk(
+    at: _Position, end: int, wanted: Container[int], client: _Client
+) -> tuple[list[Record], int]:
+    (topic, partition, start), consumer = at, client.consumer
+    if client.next != at:
+        # This also finds the partition's leader, which an assignment alone takes a second to do.
+        low, high = consumer.get_watermark_offsets(TopicPartition(topic, partition), _TRY_SECONDS)
+        if max(start, low) >= min(end, high):
+            return [], end
+        consumer.assign([TopicPartition(topic, partition, max(start, low))])
+    client.next = None
+    records: list[Record] = []
+    position, deadline = start, time.monotonic() + _TRY_SECONDS
+    while position == start:
+        if time.monotonic() > deadline:
+            raise BrokerUnavailable("no answer")
+        for message in consumer.consume(_CHUNK_RECORDS, 0.002):
+            error, offset = message.error(), message.offset() or 0
+            if error is None:
+                position = offset + 1
+                if offset in wanted:
+                    records.append(Record.of(message))
+            elif error.code() == KafkaError._PARTITION_EOF:
+                position = max(position, offset)
+            else:
+                raise KafkaException(error)
+    if position < end:
+        client.next = topic, partition, position
+    else:
+        consumer.unassign()
+    return records, position

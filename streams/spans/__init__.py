@@ -1,5 +1,6 @@
-"""From spans in any order to numbered steps, as part of a partition's fold.
+"""From spans in any order to a run's steps, as part of a partition's order stage.
 
-A trace's worker holds its spans, and passes on what they show, in order. The run's worker, which
-may be another since several traces can share a run, merges that into steps and numbers them.
+A `trace` holds its spans, and passes on the `fragments` of steps that they show. The run's
+`transcript`, which may be in another partition since several traces can share a run, merges those
+and writes them to the log as steps without a number.
 """

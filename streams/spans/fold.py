@@ -1,26 +1,36 @@
-"""The traces and runs of one partition, as a function of its span records."""
+"""The traces and transcripts of one partition, as a function of its span records."""
 
-from collections import deque
-from typing import NamedTuple
+from typing import Any
 
-from forewarn.schemas import limits
+import msgspec
+from msgspec import Struct
+
 from forewarn.schemas.events import Event
 from forewarn.schemas.spans import Span
+from forewarn.serving.stages.decode import Decoder
+from forewarn.streams.deadlines import Deadlines
 from forewarn.streams.kafka.record import Record
-from forewarn.streams.spans.records import PARCELS, RECORD_BYTES, Passage, SpanTimer
+from forewarn.streams.spans.records import Parcel, Passage, SpanTimer
 from forewarn.streams.spans.trace import Arrival, Trace
 from forewarn.streams.spans.transcript import Transcript
-from forewarn.streams.worker.seats import Seats
-from forewarn.streams.worker.timers import Patience
+from forewarn.streams.worker.limits import RunLimits, RunQuota
+from forewarn.streams.worker.runs import Runs
 
 SETTLE_HOLDS = 3
 """A run ends so many times `span_seconds` after its root and its last span."""
 
+# The keys of their summaries. No run has such a key, since a fleet's name is not empty.
+_TRACE, _TRANSCRIPT = "/trace/", "/transcript/"
+_encode = msgspec.json.Encoder().encode
+_read_trace, _read_transcript = (msgspec.json.Decoder(kind).decode for kind in (Trace, Transcript))
 
-class Folded(NamedTuple):
-    passages: list[Passage]
-    events: list[Event]
-    refused: list[str]
+
+class _Open(Struct):
+    traces: dict[str, Trace] = {}
+    transcripts: dict[str, Transcript] = {}
+    holding: dict[str, int] = {}
+    """The traces that hold spans, each with `bytes` at its last release. Oldest first."""
+    bytes: int = 0
 
 
 def _fence(trace_key: str) -> str:
@@ -29,122 +39,153 @@ def _fence(trace_key: str) -> str:
 
 
 class Spans:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
-        self._traces: dict[str, Trace] = {}
-        self._runs: dict[str, Transcript] = {}
-        self._trace_seats, self._run_seats = Seats(patience.open_runs), Seats(patience.open_runs)
-        self._bytes = 0
-        self._arrivals: deque[tuple[int, SpanTimer]] = deque()
-        """For each record of spans, `_bytes` and the timer that would release it."""
+    """`now` sets when timers fall due, and decides nothing else."""
 
-    @property
-    def holds(self) -> bool:
-        return any(trace.held for trace in self._traces.values())
+    def __init__(self, limits: RunLimits, runs: Runs, decoder: Decoder) -> None:
+        self._limits, self._runs, self._decoder = limits, runs, decoder
+        self._open = _Open()
+        self._trace_quota, self._run_quota = RunQuota(limits.open_runs), RunQuota(limits.open_runs)
+        self._due: Deadlines[tuple[Any, ...]] = Deadlines()
 
-    def oldest(self, otherwise: int) -> int:
-        """The offset from which a rebuild must read."""
-        traces = (trace.opened for trace in self._traces.values())
-        runs = (run.opened for run in self._runs.values())
-        return min(otherwise, next(traces, otherwise), next(runs, otherwise))
-
-    def take(self, record: Record, now: float) -> Folded:
-        """`now` sets when timers fall due, and decides nothing else."""
-        folded = Folded([], [], [])
-        try:
-            items = PARCELS.decode(record.value).items
-        except (ValueError, RecursionError) as error:
-            return Folded([], [], [f"not a record of spans: {str(error)[:200]}"])
-        self._bytes += len(record.value)
+    def take(
+        self, parcel: Parcel, record: Record, now: float
+    ) -> tuple[list[Passage | Event], list[str]]:
+        """What goes on to a run's partition, and the causes of a dead letter."""
+        state, out, refused = self._open, list[Passage | Event](), list[str]()
+        state.bytes += len(record.value)
         # In a backlog the timers land far ahead, so the log's own progress bounds what is held.
-        while self._arrivals and self._bytes - self._arrivals[0][0] > self._patience.gap_bytes:
-            self._take_timer(self._arrivals.popleft()[1], now, folded)
-        for item in items:
+        while state.holding:
+            name, since = next(iter(state.holding.items()))
+            if state.bytes - since <= self._limits.gap_bytes:
+                break
+            out += self._release(name, SpanTimer("release", name, record.offset), now)
+        due, size = now + self._limits.span_seconds, len(record.value) // (len(parcel.items) or 1)
+        for item in parcel.items:
             if isinstance(item, Span):
-                due = now + self._patience.span_seconds
-                arrival = Arrival(record.offset, due, len(record.value) // len(items))
-                self._take_span(item, arrival, folded)
+                refused += self._take_span(item, Arrival(record.offset, due, size))
             elif isinstance(item, Passage):
-                self._take_passage(item, record.offset, now, folded)
+                refused += self._take_passage(item, record, now, out)
             else:
-                self._take_timer(item, now, folded)
-        return folded
+                out += self._take_timer(item, now)
+        erases, time = self._decoder.erases, record.timestamp
+        return [one for one in out if not erases(one.fleet, one.run_id, time)], refused
 
-    def due_timers(self, now: float, room: float, hurry: bool, *, may_end: bool) -> list[SpanTimer]:
-        """They release about `room` bytes at most. One that goes missing is given again later.
-
-        Past half the limit on open runs, the oldest finished ones are forgotten early.
-        """
-        timers, again = [], now + self._patience.gap_seconds
-        surplus = len(self._traces) - self._patience.open_runs // 2
-        for place, (name, trace) in enumerate(self._traces.items()):
-            if trace.held and room > 0 and (trace.due <= now or (hurry and not trace.releasing)):
-                ripe = [held for held in trace.held.values() if hurry or held.arrival.due <= now]
-                size = int(min(room, RECORD_BYTES, sum(held.size for held in ripe)))
-                mark = ripe[-1].arrival.offset if ripe else -1
-                whole = size < min(room, RECORD_BYTES)
-                timers.append(SpanTimer("release", name, mark, RECORD_BYTES if whole else size))
-                room, trace.releasing = room - size, True
-            elif not trace.held and (trace.due <= now or (place < surplus and trace.rooted)):
+    def due_timers(self, now: float) -> list[SpanTimer]:
+        timers = []
+        for kind, name in self._due.pop_due(now):
+            if kind == _TRANSCRIPT:
+                timers.append(SpanTimer("settle", name, self._open.transcripts[name].last))
+            elif (trace := self._open.traces[name]).held:
+                ripe = [h.arrival.offset for h in trace.held.values() if h.arrival.due <= now]
+                timers.append(SpanTimer("release", name, max(ripe, default=-1)))
+            else:
                 timers.append(SpanTimer("forget trace", name, trace.last))
-            else:
-                continue
-            trace.due = again
-        surplus = len(self._runs) - self._patience.open_runs // 2
-        for place, (name, run) in enumerate(self._runs.items()):
-            early = run.settled and place < surplus
-            if run.due <= now or early or (may_end and run.ended and not run.settled):
-                timers.append(SpanTimer("forget run" if run.settled else "settle", name, run.last))
-                run.due = again
         return timers
 
-    def _take_span(self, span: Span, arrival: Arrival, folded: Folded) -> None:
-        offset = arrival.offset
-        if (trace := self._traces.get(span.trace_key)) is None:
-            if not self._trace_seats.has_room(fleet := _fence(span.trace_key)):
-                folded.refused.append(f"the limit of {len(self._traces):,} open traces is met")
-                return
-            trace = self._traces[span.trace_key] = Trace(offset)
-            self._trace_seats.take(fleet)
+    def save(self) -> bytes:
+        return _encode(self._open)
+
+    def load(self, saved: bytes, now: float) -> None:
+        self._open = msgspec.json.decode(saved, type=_Open)
+        for name, trace in self._open.traces.items():
+            self._trace_quota.add(_fence(name), 1)
+            self._time_trace(name, trace, now)
+        for name, transcript in self._open.transcripts.items():
+            self._run_quota.add(transcript.fleet, 1)
+            self._time_transcript(name, transcript, now)
+
+    def erase(self) -> None:
+        erased = self._decoder.tombstones.of_run
+        for name, trace in list(self._open.traces.items()):
+            if any(erased(*run) for run in trace.runs(name)):
+                self._close_trace(name)
+        for name, transcript in list(self._open.transcripts.items()):
+            if erased(transcript.fleet, transcript.run_id):
+                self._close_transcript(name)
+
+    def is_erased(self, key: str, summary: bytes) -> bool:
+        erased = self._decoder.tombstones.of_run
+        if key.startswith(_TRACE):
+            return any(erased(*run) for run in _read_trace(summary).runs(key.removeprefix(_TRACE)))
+        return erased(*key.removeprefix(_TRANSCRIPT).split("/", 1)) is not None
+
+    def _take_span(self, span: Span, arrival: Arrival) -> list[str]:
+        state, name = self._open, span.trace_key
+        if (trace := state.traces.get(name)) is None:
+            if not self._trace_quota.has_room(_fence(name)):
+                return [f"the limit of {len(state.traces):,} open traces is met"]
+            summary = self._runs.summaries.get(_TRACE + name)
+            trace = state.traces[name] = _read_trace(summary) if summary else Trace()
+            self._trace_quota.add(_fence(name), 1)
         if not trace.held:
-            trace.due = arrival.due
+            state.holding[name] = state.bytes
+            self._due.set((_TRACE, name), arrival.due)
         trace.add(span, arrival)
-        release = SpanTimer("release", span.trace_key, offset, RECORD_BYTES, RECORD_BYTES)
-        if not self._arrivals or self._arrivals[-1][1] != release:
-            self._arrivals.append((self._bytes, release))
+        return []
 
-    def _take_passage(self, passage: Passage, offset: int, now: float, folded: Folded) -> None:
-        patience, name = self._patience, f"{passage.fleet}/{passage.run_id}"
-        if (run := self._runs.get(name)) is None:
-            if not self._run_seats.has_room(passage.fleet):
-                folded.refused.append(f"the limit of {len(self._runs):,} open runs is met")
-                return
-            run = self._runs[name] = Transcript(passage.fleet, passage.run_id, offset)
-            self._run_seats.take(passage.fleet)
-        folded.events.extend(run.take(passage))
-        if run.overflowed:
-            folded.refused.append(f"its run has {limits.STEPS_PER_RUN:,} steps, the limit")
-        run.last, run.settled = offset, False
-        # It ends well before the worker would take it for idle.
-        over = run.ended and not run.named
-        run.due = now + (
-            SETTLE_HOLDS * patience.span_seconds if over else patience.idle_seconds / 2
-        )
+    def _take_passage(
+        self, passage: Passage, record: Record, now: float, out: list[Passage | Event]
+    ) -> list[str]:
+        state, runs, name = self._open, self._runs, f"{passage.fleet}/{passage.run_id}"
+        if self._decoder.erases(passage.fleet, passage.run_id, record.timestamp):
+            return []
+        if (transcript := state.transcripts.get(name)) is None:
+            if not self._run_quota.has_room(passage.fleet):
+                return [f"the limit of {len(state.transcripts):,} open runs is met"]
+            if summary := runs.summaries.get(_TRANSCRIPT + name):
+                transcript = _read_transcript(summary)
+            else:
+                transcript = Transcript(passage.fleet, passage.run_id, runs.has_begun(name))
+            state.transcripts[name] = transcript
+            self._run_quota.add(passage.fleet, 1)
+        out += transcript.take(passage)
+        transcript.last = record.offset
+        self._time_transcript(name, transcript, now)
+        return []
 
-    def _take_timer(self, timer: SpanTimer, now: float, folded: Folded) -> None:
-        patience = self._patience
-        trace, run = self._traces.get(timer.name), self._runs.get(timer.name)
+    def _take_timer(self, timer: SpanTimer, now: float) -> list[Passage] | list[Event]:
+        name, summaries = timer.name, self._runs.summaries
+        trace, transcript = self._open.traces.get(name), self._open.transcripts.get(name)
         if trace and trace.held and timer.action == "release":
-            folded.passages.extend(trace.release(timer.mark, timer.room, timer.most))
-            trace.releasing = False
-            kept = patience.closed_seconds if trace.rooted else patience.idle_seconds
-            trace.due = next((held.arrival.due for held in trace.held.values()), now + kept)
-        elif trace and timer.action == "forget trace" and timer.mark == trace.last:
-            del self._traces[timer.name]
-            self._trace_seats.leave(_fence(timer.name))
-        elif run and timer.mark == run.last and timer.action == "forget run":
-            del self._runs[timer.name]
-            self._run_seats.leave(timer.name.partition("/")[0])
-        elif run and timer.mark == run.last and timer.action == "settle" and not run.settled:
-            folded.events.extend(run.settle())
-            run.due = now + (patience.closed_seconds if run.ended else patience.idle_seconds)
+            return self._release(name, timer, now)
+        if trace and timer.action == "forget trace" and timer.mark == trace.last and not trace.held:
+            summaries.put(_TRACE + name, "closed", trace.last, _encode(self._close_trace(name)))
+        elif transcript and timer.action == "settle" and timer.mark == transcript.last:
+            events = self._close_transcript(name).settle()
+            summaries.put(_TRANSCRIPT + name, "closed", transcript.last, _encode(transcript))
+            return events
+        return []
+
+    def _release(self, name: str, timer: SpanTimer, now: float) -> list[Passage]:
+        state = self._open
+        trace = state.traces[name]
+        passages = trace.release(timer.mark)
+        del state.holding[name]
+        if trace.held:
+            state.holding[name] = state.bytes
+        self._time_trace(name, trace, now)
+        if trace.rooted and not trace.held:
+            summary = _encode(self._close_trace(name))
+            self._runs.summaries.put(_TRACE + name, "closed", trace.last, summary)
+        return passages
+
+    def _time_trace(self, name: str, trace: Trace, now: float) -> None:
+        held = (one.arrival.due for one in trace.held.values())
+        self._due.set((_TRACE, name), min(held, default=now + self._limits.idle_seconds))
+
+    def _time_transcript(self, name: str, transcript: Transcript, now: float) -> None:
+        """It ends well before the worker would take its run for idle."""
+        limits, over = self._limits, transcript.ended and not transcript.named
+        wait = SETTLE_HOLDS * limits.span_seconds if over else limits.idle_seconds / 2
+        self._due.set((_TRANSCRIPT, name), now + wait)
+
+    def _close_trace(self, name: str) -> Trace:
+        self._trace_quota.add(_fence(name), -1)
+        self._due.clear((_TRACE, name))
+        self._open.holding.pop(name, None)
+        return self._open.traces.pop(name)
+
+    def _close_transcript(self, name: str) -> Transcript:
+        self._run_quota.add(name.partition("/")[0], -1)
+        self._due.clear((_TRANSCRIPT, name))
+        return self._open.transcripts.pop(name)

@@ -15,7 +15,7 @@ KEY = b"/spans/"
 RECORD_BYTES = 512 * 2**10
 
 
-class Sighting(Struct, kw_only=True, omit_defaults=True):
+class Fragment(Struct, kw_only=True, omit_defaults=True):
     """One thing that one span shows. Other spans may show the same.
 
     A tool call is `asked` in a model's output, `ran` in a span of its own, and is `answered` in
@@ -41,12 +41,12 @@ class Sighting(Struct, kw_only=True, omit_defaults=True):
 
 
 class Passage(Struct, kw_only=True, omit_defaults=True, tag="passage"):
-    """The next sightings of a run, in order."""
+    """The next fragments of a run, in order."""
 
     fleet: str
     run_id: str
     names: Names
-    sightings: list[Sighting] = []
+    fragments: list[Fragment] = msgspec.field(default=[], name="sightings")
     lacks_content: bool = False
     ended: Literal["finished", "crashed"] | None = None
     """Once the trace's root is in."""
@@ -56,11 +56,9 @@ class SpanTimer(Struct, frozen=True, tag="timer"):
     """`release` covers the spans up to the offset `mark`. The others lapse if any came after it."""
 
     action: Literal["release", "forget trace", "settle", "forget run"]
+    """The last is in the logs of format 1, and has nothing left to do."""
     name: str
     mark: int
-    room: int = RECORD_BYTES
-    most: int = 500
-    """The bytes and the spans of one release, so that a large trace holds up no other run."""
 
 
 class Parcel(Struct):

@@ -1,19 +1,21 @@
 """One trace: the spans that wait for those before them, and whose run and agent each is."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.spans import Names, Span, SpanKind
-from forewarn.streams.spans.records import Passage, Sighting, in_lots
-from forewarn.streams.spans.sightings import digest, merged, sightings
+from forewarn.streams.spans.records import RECORD_BYTES, Fragment, Passage, in_lots
+from forewarn.streams.spans.fragments import digest, merged, fragments
 
 KNOWN_SPANS = 2_000
 """So many of a trace's latest spans can be found as ancestors."""
+_SPANS_A_RELEASE = 500
+"""With `RECORD_BYTES` it bounds one release, so that a large trace holds up no other run."""
 _KNOWN_AGENTS = 50
 _DEEPEST = 100
 
@@ -24,13 +26,12 @@ class Arrival(NamedTuple):
     size: int
 
 
-@dataclass(slots=True)
-class Held:
+class Held(Struct):
     arrival: Arrival
     shape: Span
     """The span itself, or else its first log event."""
     size: int = 0
-    pieces: dict[str, Span] = field(default_factory=dict)
+    pieces: dict[str, Span] = {}
 
 
 class _Node(NamedTuple):
@@ -43,20 +44,21 @@ class _Node(NamedTuple):
     run_id: str | None
 
 
-class Trace:
-    def __init__(self, offset: int) -> None:
-        self.opened = self.last = offset
-        self.due = 0.0
-        self.releasing = False
-        """A timer for it is on its way."""
-        self.rooted = False
-        self.held: dict[str, Held] = {}
-        """By span, oldest first."""
-        self._nodes: dict[str, _Node] = {}
-        self._agents: dict[str, _Node] = {}
-        self._names = Names()
-        self._run: tuple[str, str] | None = None
-        """Of the spans that name none. It is fixed once steps have gone out under it."""
+class Trace(Struct, omit_defaults=True):
+    last: int = 0
+    rooted: bool = False
+    held: dict[str, Held] = {}
+    """By span, oldest first."""
+    nodes: dict[str, _Node] = {}
+    agents: dict[str, _Node] = {}
+    names: Names = msgspec.field(default_factory=Names)
+    run: tuple[str, str] | None = None
+    """Of the spans that name none. It is fixed once steps have gone out under it."""
+
+    def runs(self, trace_key: str) -> set[tuple[str, str]]:
+        """Those that it may hold something of."""
+        fleet, run_id = usual = self._usual_run(trace_key.partition("/")[0])
+        return {usual, *((n.fleet or fleet, n.run_id or run_id) for n in self.nodes.values())}
 
     def add(self, span: Span, arrival: Arrival) -> None:
         self.last = arrival.offset
@@ -65,25 +67,22 @@ class Trace:
             held.size += arrival.size
         names = span.names or Names()
         if _is_root(span):
-            self.rooted, self._names = True, _filled(names, self._names)
+            self.rooted, self.names = True, _filled(names, self.names)
         elif span.is_leaf and not names.parent_run_id:
-            self._names = _filled(self._names, names)
+            self.names = _filled(self.names, names)
         else:  # it names what lies beneath it, which may be a run of its own
-            self._names = _filled(self._names, Names(fleet=names.fleet))
+            self.names = _filled(self.names, Names(fleet=names.fleet))
         if not span.is_event:
             held.shape, place = span, (span.start, span.end, names.fleet, names.run_id)
             node = _Node(span.parent, span.kind, span.agent, *place)
-            _remember(self._nodes, span.id, node, KNOWN_SPANS)
+            _remember(self.nodes, span.id, node, KNOWN_SPANS)
             if span.kind == "agent":
-                _remember(self._agents, span.id, node, _KNOWN_AGENTS)
+                _remember(self.agents, span.id, node, _KNOWN_AGENTS)
 
-    def release(self, mark: int, room: int, most: int) -> list[Passage]:
-        """The spans that came up to the offset `mark`, and the others that began before them.
-
-        Of those it takes the first `most`, and stops once it has `room` bytes.
-        """
+    def release(self, mark: int) -> list[Passage]:
+        """The spans that came up to the offset `mark`, and the others that began before them."""
         by_run: dict[tuple[str, str], Passage] = {}
-        spans = self._take_out(mark, room, most)
+        spans = self._take_out(mark)
         for span in sorted(spans, key=_place):
             line = self._lineage(span)
             if span.kind == "lookup" and any(node.kind == "tool" for node in line):
@@ -92,25 +91,25 @@ class Trace:
             passage = by_run.setdefault(run, Passage(fleet=fleet, run_id=run_id, names=Names()))
             passage.names = _filled(passage.names, names := span.names or Names())
             agent = span.agent or next((node.agent for node in line if node.agent), None)
-            passage.sightings += sightings(span, agent)
+            passage.fragments += fragments(span, agent)
             passage.lacks_content |= span.lacks_content
             if _is_root(span) or (span.kind == "agent" and names.parent_run_id):
                 passage.ended = "crashed" if span.error else "finished"
         for run, passage in by_run.items():
-            passage.sightings.sort(key=_moment)
+            passage.fragments.sort(key=_moment)
             if run == (usual := self._usual_run(spans[0].trace_id)):
-                passage.names = _filled(passage.names, self._names)
-                self._run = usual if passage.sightings else self._run
+                passage.names = _filled(passage.names, self.names)
+                self.run = usual if passage.fragments else self.run
         return [part for passage in by_run.values() for part in _within_records(passage)]
 
-    def _take_out(self, mark: int, room: int, most: int) -> list[Span]:
+    def _take_out(self, mark: int) -> list[Span]:
         ripe = [held.shape for held in self.held.values() if held.arrival.offset <= mark]
         # A root ends after all else, so nothing is gained by holding the rest.
         latest = max((span.end if _is_root(span) else span.start for span in ripe), default=-1)
         due = [held.shape for held in self.held.values() if held.shape.start <= latest]
         due.sort(key=lambda span: span.start if span.is_leaf else span.end)
-        spans = []
-        for shape in due[:most]:
+        spans, room = [], RECORD_BYTES
+        for shape in due[:_SPANS_A_RELEASE]:
             held = self.held.pop(shape.id)
             spans.append(merged([*held.pieces.values()]))
             if (room := room - held.size) <= 0:
@@ -118,14 +117,14 @@ class Trace:
         return spans
 
     def _usual_run(self, trace_id: str) -> tuple[str, str]:
-        return self._run or (self._names.fleet or DEFAULT_FLEET, self._names.run_id or trace_id)
+        return self.run or (self.names.fleet or DEFAULT_FLEET, self.names.run_id or trace_id)
 
     def _run_of(self, span: Span, line: list[_Node]) -> tuple[str, str]:
         """A root that comes after its trace's first steps cannot move the rest to another run."""
         fleet, run_id = self._usual_run(span.trace_id)
         own = span.names or Names()
-        named = [] if _is_root(span) and self._run else [(own.fleet, own.run_id)]
-        named += [(n.fleet, n.run_id) for n in line if n.parent is not None or not self._run]
+        named = [] if _is_root(span) and self.run else [(own.fleet, own.run_id)]
+        named += [(n.fleet, n.run_id) for n in line if n.parent is not None or not self.run]
         return (
             next((name for name, _ in named if name), fleet),
             next((name for _, name in named if name), run_id),
@@ -135,12 +134,12 @@ class Trace:
         """Where a dropped span breaks the line, it goes on at the only agent that was at work."""
         line: list[_Node] = []
         name: str | None = span.id
-        while (node := self._nodes.get(name or "")) and len(line) < _DEEPEST:
+        while (node := self.nodes.get(name or "")) and len(line) < _DEEPEST:
             line.append(node)
             name = node.parent
         if name is not None and all(node.kind != "agent" for node in line):
             around = [
-                node for node in self._agents.values() if node.start <= span.start <= node.end
+                node for node in self.agents.values() if node.start <= span.start <= node.end
             ]
             line += around if len(around) == 1 else []
         return line
@@ -161,9 +160,9 @@ def _place(span: Span) -> tuple[int, bool, int, str]:
     return span.start, span.kind != "model", span.end, span.id
 
 
-def _moment(sighting: Sighting) -> int:
-    sums_up = sighting.outer and sighting.kind not in ("task", "instructions")
-    return sighting.end if sums_up else sighting.start
+def _moment(fragment: Fragment) -> int:
+    sums_up = fragment.outer and fragment.kind not in ("task", "instructions")
+    return fragment.end if sums_up else fragment.start
 
 
 def _filled(names: Names, others: Names) -> Names:
@@ -173,5 +172,5 @@ def _filled(names: Names, others: Names) -> Names:
 
 def _within_records(passage: Passage) -> Iterator[Passage]:
     at = 0
-    for lot in in_lots(map(msgspec.json.encode, passage.sightings)):
-        yield replace(passage, sightings=passage.sightings[at : (at := at + len(lot))])
+    for lot in in_lots(map(msgspec.json.encode, passage.fragments)):
+        yield replace(passage, fragments=passage.fragments[at : (at := at + len(lot))])

@@ -7,7 +7,7 @@ import pytest
 
 from forewarn.gateway import throttle
 from forewarn.gateway.throttle import MODEST_RATE, Throttle, Throttled
-from forewarn.streams.acting.policy import Policies, Policy
+from forewarn.serving.policy.policy import Policies, Policy
 
 
 class Bench:

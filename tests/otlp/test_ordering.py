@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from forewarn.schemas.events import End, Start, Step
 from forewarn.schemas.payloads import read_events
 from forewarn.streams.spans.fold import Spans
-from forewarn.streams.worker.timers import Patience
+from forewarn.streams.worker.limits import RunLimits
 from tests.support.spans import TRACE, SpanLog, answers, asks, chat, root, says, span, tool
 
 TASK = [says("user", "Settle it")]
@@ -177,7 +177,7 @@ def test_a_large_trace_leaves_by_degrees_and_in_order(count, size):
 def test_folding_the_log_again_gives_the_same_steps_and_all_is_forgotten_in_time():
     log = SpanLog().send(FIRST).wait(15).send(*WHOLE).wait(50)
     assert log.fold.oldest(10**6) == 0
-    again = Spans(Patience())
+    again = Spans(RunLimits())
     assert [e for record in log.records for e in again.take(record, 12345).events] == log.events
     assert log.wait(700).fold.oldest(10**6) == 10**6
 

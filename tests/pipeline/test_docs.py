@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from forewarn.settings import Settings, load_settings
-from forewarn.streams.acting.policy import Policy
+from forewarn.serving.policy.policy import Policy
 from tests.support.processes import forewarn, json_lines
 from tests.support.runs import event
 

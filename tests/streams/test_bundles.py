@@ -13,10 +13,10 @@ from forewarn.serving.auditor import Blame
 from forewarn.serving.bundle import Bundle, save_bundle
 from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
 from forewarn.serving.store import BundleStore
-from forewarn.streams.worker import lineup as lineups
+from forewarn.streams.worker import router as lineups
 from forewarn.streams.worker import scheduler, shadows
-from forewarn.streams.worker.lineup import Lineup
-from forewarn.streams.worker.shelf import Shelf
+from forewarn.streams.worker.bundles.router import BundleRouter
+from forewarn.streams.worker.bundles.cache import BundleCache
 from forewarn.training.promotion import go_back, promote
 from tests.support.auditors import Obedient, manifest, obedient_bundle
 from tests.support.runs import event
@@ -55,18 +55,18 @@ class Shop:
 
     @contextlib.asynccontextmanager
     async def worker(self, **patience):
-        self.lineup = Lineup(Shelf(obedient_bundle(), self.store, ModelSettings()))
-        await self.lineup.start()
+        self.router = BundleRouter(BundleCache(obedient_bundle(), self.store, ModelSettings()))
+        await self.router.start()
         try:
-            async with worker(self.broker, None, lineup=self.lineup, **patience) as hands:
+            async with worker(self.broker, None, router=self.router, **patience) as hands:
                 yield hands
         finally:
-            await self.lineup.close()
+            await self.router.close()
 
     async def taken_up(self, fleet="default"):
-        number, uptakes = self.store.standing(fleet).number, self.lineup.uptakes
-        await until(lambda: fleet in uptakes and uptakes[fleet].number == number)
-        return uptakes[fleet]
+        number, statuses = self.store.standing(fleet).number, self.router.statuses
+        await until(lambda: fleet in statuses and statuses[fleet].number == number)
+        return statuses[fleet]
 
     def named(self, topic="verdicts"):
         found = {}
@@ -136,13 +136,13 @@ async def test_a_bundle_is_released_with_its_last_run_and_a_lost_one_is_replaced
         second = shop.promote("second")
         await shop.taken_up()
         await asyncio.sleep(0.1)
-        assert set(shop.lineup.shelf.ids) == {first, second}
+        assert set(shop.router.cache.ids) == {first, second}
         append(broker, event("end", "short", steps=1), *begun("long"))
         await hands.take_all()
         hands.tenure.write_timers()
         await until(lambda: len(output(broker, "steps")) == 6)
         await hands.take_all()
-        await until(lambda: set(shop.lineup.shelf.ids) == {second})
+        await until(lambda: set(shop.router.cache.ids) == {second})
         await hands.commit()
     go_back(shop.store, "default", by="ada", reason="")
     shutil.rmtree(shop.store.folder / second)
@@ -158,32 +158,32 @@ async def test_a_worker_keeps_its_bundle_until_a_damaged_one_is_mended(shop, cap
     async with shop.worker():
         second = shop.promote("second")
         (shop.store.folder / second / "weights").write_text("cut")
-        uptake = await shop.taken_up()
-        assert (uptake.bundle, "does not match its id" in uptake.refused) == (first, True)
+        status = await shop.taken_up()
+        assert (status.bundle, "does not match its id" in status.refused) == (first, True)
         await asyncio.sleep(0.1)
         assert caplog.text.count("keeps its bundle") == 1
     record = max((shop.store.folder / "promotions").iterdir())
     record.with_name(record.name.replace("000002", "000003")).write_text('{"version": 2}')
     async with shop.worker():
-        assert shop.lineup.of("default").id == first
+        assert shop.router.of("default").id == first
         assert "from a later release" in caplog.text
         shop.store.put(shop.folder / "second")
-        await until(lambda: shop.lineup.of("default").id == second)
+        await until(lambda: shop.router.of("default").id == second)
         shutil.rmtree(shop.store.folder)
         shop.store.folder.write_text("no folder")
-        await until(lambda: shop.lineup.fault)
-        assert shop.lineup.of("default").id == second
+        await until(lambda: shop.router.fault)
+        assert shop.router.of("default").id == second
 
 
 @run_async
 async def test_a_model_serves_once_it_answers_and_is_disconnected_after(shop):
     async with shop.worker():
         promoted = shop.promote("judge", kind="remote")
-        uptake = await shop.taken_up()
-        assert (uptake.bundle, "its server is away" in uptake.refused) == (OWN, True)
-        auditor = (await shop.lineup.shelf.obtain(promoted)).auditor
+        status = await shop.taken_up()
+        assert (status.bundle, "its server is away" in status.refused) == (OWN, True)
+        auditor = (await shop.router.cache.obtain(promoted)).auditor
         auditor.outage = None
-        await until(lambda: shop.lineup.of("default").id == promoted)
+        await until(lambda: shop.router.of("default").id == promoted)
         assert auditor.is_connected
         go_back(shop.store, "default", by="ada", reason="")
         await until(lambda: not auditor.is_connected)
@@ -213,7 +213,7 @@ async def test_a_stuck_shadow_holds_nothing_up_and_is_given_up(broker, shop, mon
         await hands.take_all()
         assert len(output(broker, "verdicts")) == 10
         assert output(broker, "shadow-verdicts") == []
-        shop.lineup.shadows["default"].auditor.released.set()
+        shop.router.shadows["default"].auditor.released.set()
         await until(lambda: not hands.tenure.scheduler.shadows.load)
         await until(lambda: shop.named("shadow-verdicts").keys() == {"short", "long"})
     await until(lambda: given_up("rebuild") > before[1])

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forewarn.schemas.ids import alarm_id
-from forewarn.streams.acting.policy import Policies, Policy
+from forewarn.serving.policy.policy import Policies, Policy
 from forewarn.streams.worker.orders import Orders
 from tests.support.log import Log
 from tests.support.runs import event

@@ -1,5 +1,5 @@
 from forewarn.schemas.ids import alarm_id
-from forewarn.streams.acting.policy import Policies
+from forewarn.serving.policy.policy import Policies
 from forewarn.streams.worker.ordering import Audit, Refuse
 from tests.support.log import Log
 from tests.support.runs import event

@@ -5,7 +5,7 @@ from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.pins import Pins
 from forewarn.streams.worker.progress import Marks
 from forewarn.streams.worker.screen import Screen
-from forewarn.streams.worker.timers import TIMER_KEY, Patience
+from forewarn.streams.worker.timers import TIMER_KEY, RunLimits
 
 
 class Log:
@@ -16,7 +16,7 @@ class Log:
             return int(key == b"default/elsewhere")
 
         pins = Pins(lambda _: None)
-        self.partition = Partition(0, home, Patience(**patience), Marks(0, 0), pins, Screen())
+        self.partition = Partition(0, home, RunLimits(**patience), Marks(0, 0), pins, Screen())
         self.now = 0
 
     def take(self, *items, key=b""):

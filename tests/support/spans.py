@@ -12,7 +12,7 @@ from forewarn.schemas.otlp.reader import read_spans
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.spans.fold import Spans
 from forewarn.streams.spans.records import KEY, Parcel, to_records
-from forewarn.streams.worker.timers import Patience
+from forewarn.streams.worker.limits import RunLimits
 
 TRACE = "ab" * 16
 SECOND = 10**9
@@ -104,7 +104,7 @@ class SpanLog:
     """Every record of the worker's own reaches the log twice, as it may after a crash."""
 
     def __init__(self, **patience):
-        self.fold, self.now = Spans(Patience(**patience)), 0
+        self.fold, self.now = Spans(RunLimits(**patience)), 0
         self.records, self.events, self.refused = [], [], []
 
     def send(self, *spans, resource=()):

@@ -10,16 +10,16 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from forewarn.serving.model_auditor import ModelSettings
 from forewarn.serving.store import BundleStore
-from forewarn.streams.acting.policy import Policies
+from forewarn.serving.policy.policy import Policies
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
 from forewarn.streams.worker.equipment import Equipment
-from forewarn.streams.worker.lineup import Lineup
+from forewarn.streams.worker.bundles.router import BundleRouter
 from forewarn.streams.worker.progress import read_bookmark
-from forewarn.streams.worker.shelf import Shelf
+from forewarn.streams.worker.bundles.cache import BundleCache
 from forewarn.streams.worker.tenure import Tenure
-from forewarn.streams.worker.timers import Patience
+from forewarn.streams.worker.limits import RunLimits
 from tests.support.topics import produce, read_topic
 
 
@@ -71,15 +71,15 @@ class Hands:
 
 
 @contextlib.asynccontextmanager
-async def worker(broker, bundle, fleets=None, lineup=None, erased=None, **patience):
-    lineup = lineup or Lineup(Shelf(bundle, BundleStore("memory://empty"), ModelSettings()))
+async def worker(broker, bundle, fleets=None, router=None, erased=None, **patience):
+    router = router or BundleRouter(BundleCache(bundle, BundleStore("memory://empty"), ModelSettings()))
     producer, scanner = Producer(broker), Scanner(broker, WORKER)
-    settings = (Policies(fleets), Patience(**patience), 30)
-    kit = Equipment(broker, lineup, *settings, *[producer] * 3, scanner)
+    settings = (Policies(fleets), RunLimits(**patience), 30)
+    kit = Equipment(broker, router, *settings, *[producer] * 3, scanner)
     kit.screen.tombstones.times = {} if erased is None else erased
     tenure = Tenure(kit, [0])
     jobs = [asyncio.create_task(job) for job in (tenure.run(), producer.keep_polling())]
-    jobs.append(asyncio.create_task(lineup.follow(tenure.bundles_in_use)))
+    jobs.append(asyncio.create_task(router.follow(tenure.bundles_in_use)))
     try:
         await until(lambda: tenure.rebuilt)
         yield Hands(kit, tenure)

@@ -63,7 +63,7 @@ class WorstMisses:
 
 
 def _miss(audit: RunAudit, judged: Judged) -> Miss:
-    run, _, alarm = audit
+    run, alarm = audit.run, audit.alarm
     outcome = run.outcome
 
     def quote(number: int | None, reason: str | None) -> Quote | None:

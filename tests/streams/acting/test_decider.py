@@ -4,8 +4,8 @@ import pytest
 
 from forewarn.schemas.records import Alarm
 from forewarn.streams.acting.decider import Decider
-from forewarn.streams.acting.policy import Policy
-from forewarn.streams.acting.rules import Rule
+from forewarn.serving.policy.policy import Policy
+from forewarn.serving.policy.rules import Rule
 
 RULE = Rule("refunds", "true", "stop")
 

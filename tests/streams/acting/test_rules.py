@@ -2,7 +2,7 @@ import pytest
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.settings import load_settings
-from forewarn.streams.acting.rules import Rule, RuleError, facts_of
+from forewarn.serving.policy.rules import Rule, RuleError, facts_of
 from tests.support.runs import event
 
 BIG = 'tool == "refund" && arguments.amount > 500'

@@ -1,0 +1,120 @@
+"""The detect stage's part of a run: what its auditor has seen, and how to show it that again."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from forewarn.schemas.events import Event, Start, Step
+from forewarn.schemas.records import Verdict
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.stages.decode import ERASED
+from forewarn.serving.stages.prefix import Prefix
+from forewarn.serving.stages.run import AUDITED_STEP, INHERITED, UNSCORED, Audited, Run
+from forewarn.serving.stages.tasks import Audit, Begin, Close, Retag
+
+_MILLION = 10**6
+
+
+def of(run: Run, attempt: int, bundle_id: str) -> Audited:
+    """A run keeps the bundle that it began with, in its later attempts too."""
+    if (audited := run.audited.get(attempt)) is None:
+        earlier = run.audited.get(attempt - 1)
+        audited = run.audited[attempt] = Audited(earlier.bundle if earlier else bundle_id)
+    return audited
+
+
+def apply(run: Run, task: Begin | Retag | Close, bundle_id: str, bundle: Bundle | None) -> None:
+    """Without the attempt's `bundle` at hand, its prefix is left to a `Restoration`."""
+    if isinstance(task, Retag):
+        of(run, task.start.attempt, bundle_id).tags = task.start.tag_map or None
+        return
+    audited = of(run, task.attempt, bundle_id)
+    audited.prefix, audited.open = None, isinstance(task, Begin)
+    if not isinstance(task, Begin) or (start := task.start) is None:
+        return
+    audited.tags, audited.starts = start.tag_map or None, (task.place,)
+    if start.from_step and (parent := run.audited.get(task.attempt - 1)):
+        audited.starts += parent.starts
+        for place, number, _ in AUDITED_STEP.iter_unpack(parent.steps):
+            if number < start.from_step:
+                audited.steps += AUDITED_STEP.pack(place, number, INHERITED)
+    elif bundle is not None and bundle.id == audited.bundle:
+        audited.prefix = Prefix(bundle, start)
+    audited.truncated = len(audited.steps) < start.from_step * AUDITED_STEP.size
+
+
+def note(audited: Audited, audit: Audit, verdict: Verdict | None) -> None:
+    """Takes in a verdict, of this worker's or an earlier one's, or that it is lost."""
+    if verdict is not None and verdict.bundle != audited.bundle:
+        audited.mixed |= any(s >= 0 for _, _, s in AUDITED_STEP.iter_unpack(audited.steps))
+        audited.bundle = verdict.bundle
+    if audit.refusal is None:
+        audited.open = True
+        if audit.step.phase == "done":
+            score = UNSCORED if verdict else INHERITED
+            if verdict is not None and verdict.score is not None:
+                score = round(verdict.score * _MILLION)
+            audited.steps += AUDITED_STEP.pack(audit.place, audit.step.step, score)
+
+
+def erase(audited: Audited, *, keep_tags: bool) -> None:
+    """Its later steps are audited with no prefix."""
+    audited.starts, audited.steps, audited.prefix, audited.truncated = (), bytearray(), None, True
+    audited.tags = audited.tags if keep_tags else None
+
+
+class Restoration:
+    """Makes an attempt's prefix again from its events. The auditor scores none of them."""
+
+    def __init__(self, audited: Audited, bundle: Bundle, approved: Collection[int]) -> None:
+        self.audited = audited
+        self._bundle = bundle
+        self._approved = approved
+        self._steps = deque(AUDITED_STEP.iter_unpack(audited.steps))
+        self._missing = set(audited.places())
+        self._early: dict[int, Event] = {}
+        self._prefix: Prefix | None = None
+
+    def offer(self, first_place: int, events: Sequence[Event]) -> bool:
+        """Takes the events of any record, in any order, and says whether it now has all its own."""
+        for place, event in enumerate(events, first_place):
+            if place in self._missing:
+                self._missing.remove(place)
+                self._early[place] = event
+        if self._prefix or self._missing.isdisjoint(self.audited.starts):
+            self._read()
+        return not self._missing
+
+    def finish(self) -> None:
+        """Goes without what the log no longer has."""
+        audited = self.audited
+        audited.truncated |= bool(self._missing)
+        self._missing.clear()
+        audited.prefix = self._read()
+        if self._bundle.id != audited.bundle:
+            audited.bundle, audited.mixed = self._bundle.id, True
+        audited.prefix.calibrated &= not audited.mixed
+
+    def _read(self) -> Prefix:
+        prefix = self._prefix = self._prefix or Prefix(self._bundle, self._start())
+        while self._steps and self._steps[0][0] not in self._missing:
+            place, number, score = self._steps.popleft()
+            if isinstance(step := self._early.pop(place, None), Step) and step.call_id != ERASED:
+                step = replace(step, step=number)
+                prefix.skip(step)
+                if score == INHERITED:
+                    prefix.note_agent(step)
+                else:
+                    prefix.note(step, score / _MILLION if score >= 0 else None, self._approved)
+        return prefix
+
+    def _start(self) -> Start | None:
+        """A new attempt need not repeat the task."""
+        found = [self._early.pop(place, None) for place in self.audited.starts]
+        starts = [start for start in found if isinstance(start, Start) and start.task != ERASED]
+        if not starts:
+            return None
+        task = next((start.task for start in starts if start.task), "")
+        instructions = next((start.instructions for start in starts if start.instructions), "")
+        return replace(starts[0], task=task, instructions=instructions)

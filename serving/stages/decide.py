@@ -1,0 +1,259 @@
+"""Findings become alarms, and decisions and deadlines move them through their states."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from forewarn.schemas.events import Decision, Enforcement
+from forewarn.schemas.ids import AlarmOrigin, alarm_id, intervention_id
+from forewarn.schemas.records import Alarm, Intervention, Verdict
+from forewarn.serving.policy.policy import CONTROLLER
+from forewarn.serving.stages.alarm_states import TRANSITIONS, Move
+from forewarn.serving.stages.decode import ERASED
+from forewarn.serving.stages.run import AlarmLife, Alarms, Run
+from forewarn.serving.stages.tasks import Allowed, Finding
+
+EXPIRY = "deadline"
+"""Who decides about a pause that nobody has answered."""
+
+
+class CountedAlarm(Alarm, kw_only=True):
+    """An alarm on its topic. The count lets any controller keep `max_per_run` with no memory."""
+
+    acted: int = 0
+
+
+class Ruling(NamedTuple):
+    records: Sequence[Alarm | Intervention] = ()
+    refusal: str | None = None
+    copy: bool = False
+    """It repeats a decision that stands, as a controller may after a restart."""
+
+
+def takes_finding(run: Run, attempt: int, allowed: Allowed) -> Literal["now", "later", "never"]:
+    """When a finding of the auditor can become an alarm. It has one open at a time."""
+    if (alarms := run.alarms) is None or (latest := alarms.latest.get(attempt)) is None:
+        return "now"
+    state = alarms.all[latest].state
+    if _halt(alarms, attempt) or (state == "recorded" and allowed == "record"):
+        return "never"
+    return "later" if state in ("raised", "paused") else "now"
+
+
+def approved_steps(run: Run, attempt: int) -> Collection[int]:
+    return run.alarms.approved.get(attempt, ()) if run.alarms else ()
+
+
+def raise_alarms(run: Run, verdict: Verdict, findings: Sequence[Finding]) -> list[Alarm]:
+    """A source raises one alarm on a step, whichever phase comes first."""
+    alarms = run.alarms = run.alarms or Alarms()
+    raised = (_raise(run, alarms, verdict, finding) for finding in findings)
+    return [alarm for alarm in raised if alarm is not None]
+
+
+def take_decision(run: Run, origin: AlarmOrigin, decision: Decision, time: datetime) -> Ruling:
+    """`time` is its record's, so that a rebuild gives a pause the same deadline."""
+    alarms = run.alarms = run.alarms or Alarms()
+    name, action = decision.alarm_id or "", decision.action
+    life = alarms.all.setdefault(name, AlarmLife(origin.attempt, origin.step))
+    refusal = None
+    if decision.mode == "shadow" or action == "none" or action == "notify":
+        _move(alarms, name, "record")
+    elif life.state == "answered":
+        refusal = f"that pause was already answered: {_told(life)}"
+        if action == "stop" and not alarms.stop:
+            refusal += ". To stop the run all the same, use `forewarn decide --run RUN_ID stop`"
+        return Ruling((), refusal, action in life.actions)
+    elif action in life.actions:
+        return Ruling((), f"that alarm has had its {action}: choose another action", True)
+    elif refusal := _too_late(alarms, life, action, decision.by):
+        # It is recorded as `none`, so that no actuator acts on it.
+        _move(alarms, name, "record")
+        reason = f"{action} came too late, since {refusal}"
+        decision = replace(decision, action="none", reason=reason)
+    else:
+        life.actions += (action,)
+        life.by, life.reason = decision.by, decision.reason
+        life.mode, life.arm = decision.mode, decision.arm
+        _act(alarms, name, action, time)
+    recorded = _intervention(run, origin.attempt, decision, "requested", time)
+    return Ruling([recorded, *_raise_withheld(run, alarms)], refusal)
+
+
+def expire(
+    run: Run, name: str, action: Literal["stop", "resume"], time: datetime
+) -> Sequence[Alarm | Intervention]:
+    """Ends a pause at its deadline, unless it has had its answer meanwhile."""
+    if (alarms := run.alarms) is None or name not in alarms.pauses:
+        return ()
+    life, (fleet, run_id) = alarms.all[name], run.names
+    pause = Decision(
+        run_id=run_id,
+        alarm_id=name,
+        action="pause",
+        by=EXPIRY,
+        reason="nobody answered the pause before its deadline",
+        mode=life.mode,
+        arm=life.arm,
+    )
+    _move(alarms, name, "expire")
+    origin = AlarmOrigin(fleet, run_id, life.attempt, life.step, "")
+    ruling = take_decision(run, origin, replace(pause, action=action), time)
+    return [_intervention(run, life.attempt, pause, "expired", time), *ruling.records]
+
+
+def take_enforcement(run: Run, attempt: int, told: Enforcement, time: datetime) -> Intervention:
+    """What an agent says moves nothing, but that it need not be warned again."""
+    alarms, name = run.alarms, told.alarm_id or ""
+    if told.action == "warn" and alarms and name in alarms.open and is_warning(alarms.all[name]):
+        del alarms.open[name]
+    return _intervention(run, attempt, told, told.state, time)
+
+
+def is_warning(life: AlarmLife) -> bool:
+    return life.actions[-1:] == ("warn",)
+
+
+def erase(alarms: Alarms) -> None:
+    """Its pauses and its stop stand."""
+    for life in alarms.all.values():
+        life.reason = None
+        life.finding = life.finding and replace(life.finding, reason=ERASED, agent=None)
+    alarms.withheld = [(v, replace(f, reason=ERASED, agent=None)) for v, f in alarms.withheld]
+
+
+def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alarm | None:
+    attempt, name = verdict.attempt, alarm_id(verdict, finding.in_id or finding.source)
+    if (life := alarms.all.get(name)) is not None and life.finding is not None:
+        return None
+    if finding.by_auditor:
+        when = takes_finding(run, attempt, finding.allowed)
+        if when == "later":
+            # Each gated call gets its own alarm, so that approving one releases no other.
+            alarms.withheld = [w for w in alarms.withheld if _outlasts(w[0], verdict)]
+            alarms.withheld.append((verdict, finding))
+        if when != "now" or _is_settled(alarms, attempt, finding):
+            return None
+        alarms.latest[attempt] = name
+    if life is None:
+        life = alarms.all[name] = AlarmLife(attempt, verdict.step, since=verdict.time.timestamp())
+        alarms.open[name] = None
+    life.finding, life.gated = finding, verdict.phase == "pending"
+    alarm = Alarm(
+        id=name,
+        fleet=verdict.fleet,
+        run_id=verdict.run_id,
+        attempt=attempt,
+        time=verdict.time,
+        step=verdict.step,
+        blamed_step=finding.blamed_step,
+        agent=finding.agent,
+        reason=finding.reason,
+        score=verdict.score if finding.by_auditor else None,
+        source=finding.source,
+        bundle=verdict.bundle if finding.by_auditor else None,
+        calibrated=verdict.calibrated and finding.by_auditor,
+        tags=run.tags(attempt),
+    )
+    return CountedAlarm(**asdict(alarm), acted=alarms.acted) if alarms.acted else alarm
+
+
+def _outlasts(withheld: Verdict, later: Verdict) -> bool:
+    """Of the steps that are done, only the last waits."""
+    other_call = withheld.phase == "pending" and withheld.step != later.step
+    return withheld.attempt != later.attempt or other_call
+
+
+def _is_settled(alarms: Alarms, attempt: int, finding: Finding) -> bool:
+    """A call that was let through is not held against the run, nor is one fault told twice."""
+    if finding.blamed_step in alarms.approved.get(attempt, ()):
+        return True
+    last = alarms.all.get(alarms.latest.get(attempt, ""))
+    return (
+        finding.allowed == "notify"
+        and last is not None
+        and last.state == "recorded"
+        and last.finding is not None
+        and (last.finding.allowed, last.finding.blamed_step) == ("notify", finding.blamed_step)
+    )
+
+
+def _raise_withheld(run: Run, alarms: Alarms) -> list[Alarm]:
+    withheld, alarms.withheld = alarms.withheld, []
+    return [alarm for v, finding in withheld for alarm in raise_alarms(run, v, [finding])]
+
+
+def _too_late(alarms: Alarms, life: AlarmLife, action: Move, by: str | None) -> str | None:
+    halt = _halt(alarms, life.attempt)
+    if halt is not None and (alarms.stop or action != "stop"):
+        return f"the attempt is over: {_told(alarms.all[halt])}"
+    if action == "warn" and life.state == "paused" and by == CONTROLLER:
+        return "the run was paused"
+    return None if action in TRANSITIONS[life.state] else f"the run was already {life.state}"
+
+
+def _act(alarms: Alarms, name: str, action: Move, time: datetime) -> None:
+    life = alarms.all[name]
+    _move(alarms, name, action)
+    by_auditor = life.finding is not None and life.finding.by_auditor
+    alarms.acted += by_auditor and life.by == CONTROLLER
+    if action == "pause":
+        life.since = time.timestamp()
+    elif action in ("resume", "warn"):
+        if life.gated and (by_auditor or action == "resume"):
+            alarms.approved.setdefault(life.attempt, []).append(life.step)
+        if by_auditor:  # what the run did before this is what was forgiven
+            alarms.withheld = [w for w in alarms.withheld if w[0].phase == "pending"]
+    else:
+        if action == "stop":
+            alarms.stop = name
+        else:
+            alarms.rollbacks[life.attempt] = name
+        for other, paused in alarms.pauses.items():
+            if _halt(alarms, paused.attempt):
+                _move(alarms, other, "overtake")
+
+
+def _move(alarms: Alarms, name: str, move: Move) -> None:
+    life = alarms.all[name]
+    if move in TRANSITIONS[life.state]:
+        life.state = TRANSITIONS[life.state][move]
+        if move in ("pause", "warn"):
+            alarms.open[name] = None
+        else:
+            alarms.open.pop(name, None)
+
+
+def _halt(alarms: Alarms, attempt: int) -> str | None:
+    return alarms.stop or alarms.rollbacks.get(attempt)
+
+
+def _told(life: AlarmLife) -> str:
+    return life.actions[-1] + (f" by {life.by}" if life.by else "")
+
+
+def _intervention(
+    run: Run,
+    attempt: int,
+    answer: Decision | Enforcement,
+    state: Literal["requested", "enforced", "failed", "expired"],
+    time: datetime,
+) -> Intervention:
+    (fleet, run_id), alarm = run.names, answer.alarm_id or ""
+    record = Intervention(
+        id=intervention_id(alarm, answer.action, state),
+        fleet=fleet,
+        run_id=run_id,
+        attempt=attempt,
+        time=time,
+        alarm_id=alarm,
+        action=answer.action,
+        state=state,
+        reason=answer.reason,
+        tags=run.tags(attempt),
+    )
+    if isinstance(answer, Decision):
+        record.by, record.mode, record.arm = answer.by, answer.mode, answer.arm
+    return record

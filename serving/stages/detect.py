@@ -1,0 +1,164 @@
+"""Steps become verdicts and findings. The auditor and the rules each look, whatever the other says."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from datetime import datetime
+
+from forewarn.schemas.events import Step
+from forewarn.schemas.ids import rule_in_id, verdict_id
+from forewarn.schemas.records import Verdict
+from forewarn.serving.auditor import Blame, Unaudited
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.model_auditor import ModelAuditor
+from forewarn.serving.policy.policy import Policies, Policy
+from forewarn.serving.policy.rules import UNAUDITED, apply_rules
+from forewarn.serving.quotes import excerpt, quote_step
+from forewarn.serving.rules import SCORE_DIGITS
+from forewarn.serving.stages import audited as seen
+from forewarn.serving.stages.decide import approved_steps, takes_finding
+from forewarn.serving.stages.prefix import Prefix
+from forewarn.serving.stages.run import Audited, Run
+from forewarn.serving.stages.tasks import Audit, Detection, Finding
+
+log = logging.getLogger(__name__)
+
+NextStep = tuple[Run, Audited, Audit]
+"""The attempt's prefix is in memory."""
+
+_FAULTS_NAMED = 5
+
+
+class BatchFailed(Exception):
+    """The auditor failed on one of several runs, and may have changed the state of any.
+
+    Restore their prefixes and audit each alone, so that only the run at fault is unaudited.
+    """
+
+
+async def detect(
+    bundle: Bundle, batch: Sequence[NextStep], policies: Policies, now: datetime, seconds: float
+) -> list[Detection]:
+    """Audits one step of each of several runs. An auditor's fault gives an `unaudited` verdict."""
+    deadline = None if isinstance(bundle.auditor, ModelAuditor) else seconds
+    alarms, scaling = bundle.manifest.rule.alarms, bundle.manifest.scaling
+    detections: list[Detection] = []
+    scores = await _scores(bundle, batch, deadline)
+    for (run, audited, audit), score in zip(batch, scores, strict=True):
+        prefix, step = audited.prefix, audit.step
+        assert prefix is not None
+        verdict = _verdict(audited, audit, now)
+        verdict.incomplete |= prefix.damaged
+        policy, findings = policies.of(step.fleet), []
+        if isinstance(score, Unaudited):
+            verdict.cause = excerpt(score.cause, 300)
+        elif not 0 <= score <= 1:
+            verdict.cause = f"the auditor gave the score {score}, which is not between 0 and 1"
+        else:
+            score = round(float(score), SCORE_DIGITS)
+            verdict.score = score = scaling.apply(score) if scaling else score
+            verdict.status, verdict.calibrated = "continue", prefix.calibrated
+            if alarms(score, step.step, prefix.trail):
+                verdict.status = "alarm"
+                findings = await _explain(run, prefix, step, verdict, policy, deadline)
+        if step.phase == "done":
+            prefix.note(step, verdict.score, approved_steps(run, step.attempt) if run.alarms else ())
+        seen.note(audited, audit, verdict)
+        if policy.rules or verdict.score is None:
+            findings = _by_policy(audited, step, verdict, policy) + findings
+        detections.append((verdict, findings))
+    return detections
+
+
+def refuse(audited: Audited, audit: Audit, policies: Policies, now: datetime) -> Detection:
+    """For a step that the auditor is not to see."""
+    verdict = _verdict(audited, audit, now)
+    verdict.cause = audit.refusal
+    return verdict, _by_policy(audited, audit.step, verdict, policies.of(verdict.fleet))
+
+
+def _verdict(audited: Audited, audit: Audit, now: datetime) -> Verdict:
+    step, span = audit.step, audit.step.otel_span
+    return Verdict(
+        id=verdict_id(step),
+        fleet=step.fleet,
+        run_id=step.run_id,
+        attempt=step.attempt,
+        time=now,
+        step=step.step,
+        phase=step.phase,
+        status="unaudited",
+        score=None,
+        bundle=audited.bundle,
+        calibrated=False,
+        incomplete=audit.incomplete or audited.truncated or (span is not None and span.incomplete),
+    )
+
+
+async def _scores(
+    bundle: Bundle, batch: Sequence[NextStep], deadline: float | None
+) -> Sequence[float | Unaudited]:
+    asked = [(audited.prefix.state, audit.step) for _, audited, audit in batch if audited.prefix]
+    try:
+        async with asyncio.timeout(deadline):
+            scores = await bundle.auditor.score(asked)
+        if len(scores) != len(batch):
+            raise ValueError(f"{len(scores)} scores for {len(batch)} steps")
+        return [s if type(s) is float or isinstance(s, Unaudited) else float(s) for s in scores]
+    except TimeoutError:
+        cause = f"the auditor gave no answer within {deadline or 0:g} s"
+    except Exception as error:
+        cause = f"the auditor failed: {type(error).__name__}: {excerpt(str(error), 300)}"
+    if len(batch) > 1:
+        raise BatchFailed(cause)
+    log.warning("a step is unaudited: %s", cause)
+    return [Unaudited(cause)]
+
+
+async def _explain(
+    run: Run, prefix: Prefix, step: Step, verdict: Verdict, policy: Policy, deadline: float | None
+) -> list[Finding]:
+    """Blame may cost a model call, so it is asked for only where an alarm can come of it now."""
+    source, allowed = prefix.bundle.manifest.kind, policy.allows(step, verdict.calibrated)
+    when = takes_finding(run, step.attempt, allowed)
+    if when == "never":
+        return []
+    if when == "later":
+        reason = f"the auditor also scored {quote_step(step)} as an alarm"
+        return [Finding(source, step.step, reason, True, step.agent, allowed)]
+    blame = await _blame(prefix, step, verdict.score or 0, deadline)
+    if isinstance(blame, Unaudited):
+        verdict.status, verdict.score, verdict.calibrated = "unaudited", None, False
+        verdict.cause = excerpt(blame.cause, 300)
+        return []
+    agent = step.agent if blame.step == step.step else prefix.agent_of(blame.step)
+    return [Finding(source, blame.step, blame.reason, True, agent, allowed)]
+
+
+async def _blame(
+    prefix: Prefix, step: Step, score: float, deadline: float | None
+) -> Blame | Unaudited:
+    """An alarm is raised even when the auditor cannot explain it."""
+    try:
+        async with asyncio.timeout(deadline):
+            blame = await prefix.bundle.auditor.blame(prefix.state, step)
+        if isinstance(blame, Unaudited):
+            return blame
+        if blame is not None and 0 <= blame.step <= step.step:
+            return Blame(int(blame.step), excerpt(blame.reason, 2_000))
+    except Exception as error:
+        log.warning("the auditor could not explain an alarm: %r", error)
+    return prefix.steepest_rise(step, score)
+
+
+def _by_policy(audited: Audited, step: Step, verdict: Verdict, policy: Policy) -> list[Finding]:
+    """Rules that could not tell are named in the verdict's `cause`."""
+    reasons, faults = apply_rules(policy.rules, step, audited.tags or {})
+    if verdict.status == "unaudited" and policy.unaudited != "continue":
+        reasons[UNAUDITED] = f"it is unaudited: {verdict.cause}"
+    verdict.cause = "; ".join(filter(None, [verdict.cause, *faults[:_FAULTS_NAMED]])) or None
+    kind = audited.prefix.bundle.manifest.kind if audited.prefix else None
+    return [
+        Finding(name, step.step, reason, False, step.agent, in_id=rule_in_id(name, kind))
+        for name, reason in reasons.items()
+    ]

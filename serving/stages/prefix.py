@@ -1,0 +1,89 @@
+"""The auditor's state of one attempt, and what an alarm needs beside it."""
+
+import logging
+import sys
+from collections.abc import Collection
+
+from forewarn.schemas.events import Start, Step
+from forewarn.serving.auditor import Blame
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.model_auditor import ModelAuditor
+from forewarn.serving.quotes import quote_step
+from forewarn.serving.rules import FRESH
+
+log = logging.getLogger(__name__)
+
+
+class Prefix:
+    """It lives in memory alone, and holds no step's whole text."""
+
+    __slots__ = (
+        "_agents",
+        "_last_score",
+        "_rise",
+        "_steepest",
+        "bundle",
+        "calibrated",
+        "damaged",
+        "state",
+        "trail",
+    )
+
+    def __init__(self, bundle: Bundle, start: Start | None) -> None:
+        self.bundle = bundle
+        self.calibrated = start is not None and bundle.is_calibrated_for(start)
+        self.damaged = False
+        """The auditor failed on the task or a step, which its state may therefore lack."""
+        told = (start.task, start.instructions) if start else ("", "")
+        try:
+            self.state = bundle.auditor.begin(*told)
+        except Exception as error:
+            log.warning("the auditor could not read a run's task: %r", error)
+            self.state, self.damaged = bundle.auditor.begin("", ""), True
+        self.trail = FRESH
+        """The scores so far, if the alarm rule reads them."""
+        self._agents: list[int | str | None] = []
+        """A step's number and then its agent, for each step."""
+        self._last_score = 0.0
+        self._rise = -1.0
+        self._steepest: Blame | None = None
+
+    def note(self, step: Step, score: float | None, approved: Collection[int] = ()) -> None:
+        """Takes in a finished step that the auditor has seen. No rise is blamed on `approved`."""
+        self.note_agent(step)
+        bundle = self.bundle
+        if score is None:
+            self.damaged |= not isinstance(bundle.auditor, ModelAuditor)
+            return
+        rise, self._last_score = score - self._last_score, score
+        if rise > self._rise and bundle.auditor.only_scores and step.step not in approved:
+            self._rise, self._steepest = rise, _rose_at(step)
+        if bundle.manifest.rule.remembers:
+            self.trail = self.trail.after(score)
+
+    def note_agent(self, step: Step) -> None:
+        if step.agent is not None:
+            self._agents += step.step, sys.intern(step.agent)
+
+    def skip(self, step: Step) -> None:
+        """Gives the auditor a step that needs no score."""
+        try:
+            self.bundle.auditor.skip(self.state, step)
+        except Exception as error:
+            log.warning("the auditor could not read a step of %r: %r", step.run_id, error)
+            self.damaged = True
+
+    def agent_of(self, number: int) -> str | None:
+        agents = self._agents
+        return str(agents[agents.index(number) + 1]) if number in agents else None
+
+    def steepest_rise(self, step: Step, score: float) -> Blame:
+        """Blames the step at which the score rose most, up to `step` with its `score`."""
+        earlier = self._steepest
+        if earlier is None or earlier.step > step.step or score - self._last_score > self._rise:
+            return _rose_at(step)
+        return earlier
+
+
+def _rose_at(step: Step) -> Blame:
+    return Blame(step.step, f"the risk rose most at {quote_step(step)}")

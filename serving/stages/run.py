@@ -1,0 +1,147 @@
+"""All that is kept of a run, in three parts. Each part is changed by one stage alone.
+
+These types are stored in checkpoints, field by field. Add a field only at the end, with a default.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from forewarn.schemas.digests import Digests
+from forewarn.schemas.records import Verdict
+from forewarn.serving.stages.alarm_states import State
+from forewarn.serving.stages.prefix import Prefix
+from forewarn.serving.stages.tasks import Finding
+
+AUDITED_STEP = struct.Struct("<qIi")
+"""Its place in the log, its number, and its score in millionths or one of these two."""
+UNSCORED, INHERITED = -1, -2
+
+
+class Order(Struct, array_like=True, gc=False):
+    """Where one attempt stands."""
+
+    digests: Digests = msgspec.field(default_factory=Digests)
+    status: Literal["open", "idle", "closed"] = "idle"
+    """An idle attempt has no prefix in memory, and opens with its next event."""
+    next: int | None = None
+    """The step that is due, or None while `start` is."""
+    first: int = 0
+    held: dict[int, tuple[int, bytes]] | None = None
+    """The steps that came early, each with its place, as JSON."""
+    held_since: int = 0
+    """How many bytes its partition had had when it began to wait."""
+    incomplete: bool = False
+    end: int | None = None
+    """Once `end` has come, its count of steps, or -1 if it had none."""
+    names: bytearray | None = None
+    """What the steps that came without a number are known by."""
+    may_return: bool = False
+    """It has been idle, or is numbered here, so it may go on after any time."""
+
+    @property
+    def waiting(self) -> bool:
+        """An `end` with no count may have overtaken steps."""
+        return bool(self.held) or self.end == -1
+
+
+class Audited(Struct, array_like=True, gc=False):
+    """What the auditor has seen of one attempt. The rest is enough to restore `prefix`."""
+
+    bundle: str
+    tags: dict[str, str] | None = None
+    starts: tuple[int, ...] = ()
+    """The places of its own `start`, and of those of the attempts that it took over from."""
+    steps: bytearray = bytearray()
+    """An `AUDITED_STEP` for each, in the prefix's order."""
+    open: bool = True
+    truncated: bool = False
+    """It lacks steps that it should have taken over, or that have been erased."""
+    mixed: bool = False
+    """Another bundle scored some of them, so no promise covers it."""
+    prefix: Prefix | None = None
+    """It is never stored."""
+
+    def places(self) -> Iterator[int]:
+        yield from self.starts
+        yield from (place for place, _, _ in AUDITED_STEP.iter_unpack(self.steps))
+
+
+class AlarmLife(Struct, array_like=True, gc=False):
+    """One alarm. A decision may come for one that this worker has not raised."""
+
+    attempt: int
+    step: int
+    state: State = "raised"
+    since: float = 0
+    """When it was raised or paused, in Unix time."""
+    finding: Finding | None = None
+    gated: bool = False
+    actions: tuple[str, ...] = ()
+    """Those that stood. `by`, `reason`, `mode` and `arm` are of the last."""
+    by: str | None = None
+    reason: str | None = None
+    mode: Literal["pilot", "enforce"] | None = None
+    arm: Literal["control", "treated"] | None = None
+    warned_at: int | None = None
+    """The gated step with which its warning went out."""
+
+
+class Alarms(Struct, array_like=True, gc=False):
+    """Of all the run's attempts. Each is named by its id."""
+
+    all: dict[str, AlarmLife] = {}
+    open: dict[str, None] = {}
+    """Those that wait for a decision, hold a pause, or have a warning to deliver."""
+    stop: str | None = None
+    rollbacks: dict[int, str] = {}
+    latest: dict[int, str] = {}
+    """By attempt, the auditor's last."""
+    withheld: list[tuple[Verdict, Finding]] = []
+    """The auditor's findings that came while its last alarm was open."""
+    approved: dict[int, list[int]] = {}
+    """By attempt, the gated steps that were let through in spite of an alarm."""
+    acted: int = 0
+    """How many of the auditor's alarms the controller has acted on."""
+
+    @property
+    def pauses(self) -> dict[str, AlarmLife]:
+        return {name: self.all[name] for name in self.open if self.all[name].state == "paused"}
+
+
+class Run(Struct, array_like=True, eq=False, gc=False):
+    key: str
+    """FLEET/RUN_ID."""
+    # The order stage's.
+    last: int = 0
+    """The offset of its latest event."""
+    began: float | None = None
+    """The time of the first record whose text it may hold."""
+    orders: dict[int, Order] = {}
+    # The detect stage's.
+    audited: dict[int, Audited] = {}
+    # The decide stage's.
+    alarms: Alarms | None = None
+
+    @property
+    def names(self) -> tuple[str, str]:
+        fleet, _, run_id = self.key.partition("/")
+        return fleet, run_id
+
+    @property
+    def is_paused(self) -> bool:
+        return self.alarms is not None and bool(self.alarms.pauses)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.alarms is not None and self.alarms.stop is not None
+
+    def tags(self, attempt: int) -> dict[str, str]:
+        return (audited := self.audited.get(attempt)) and audited.tags or {}
+
+
+pack = msgspec.msgpack.Encoder(enc_hook=lambda _prefix: None).encode
+unpack = msgspec.msgpack.Decoder(Run).decode

@@ -1,0 +1,63 @@
+"""What passes from stage to stage. Each run's tasks are done in the order that they were made."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from forewarn.schemas.events import Start, Step
+from forewarn.schemas.records import Verdict
+
+PLACE_BITS = 17
+"""An event's place in the log is its record's offset, shifted by this, plus its index there."""
+
+Allowed = Literal["record", "notify", "act"]
+"""The most that its fleet's policy would do about a finding of the auditor."""
+
+
+class Begin(Struct, gc=False):
+    """An attempt's prefix begins, from nothing if its `start` is missing."""
+
+    attempt: int
+    start: Start | None = None
+    place: int = 0
+
+
+class Retag(Struct, gc=False):
+    """A `start` came after its attempt had gone on without it. Only its tags can still serve."""
+
+    start: Start
+
+
+class Audit(Struct, gc=False):
+    """With a `refusal`, only the rules see the step, and its verdict is `unaudited`."""
+
+    step: Step
+    place: int
+    incomplete: bool
+    refusal: str | None = None
+
+
+class Close(Struct, gc=False):
+    """The auditor may let go of the attempt's prefix."""
+
+    attempt: int
+
+
+Task = Begin | Retag | Audit | Close
+
+
+class Finding(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Grounds for an alarm on a step, from the auditor or a rule."""
+
+    source: str
+    blamed_step: int
+    reason: str
+    by_auditor: bool
+    agent: str | None = None
+    allowed: Allowed = "record"
+    in_id: str | None = None
+    """What stands for its source in its alarm's id, where another source has the same name."""
+
+
+Detection = tuple[Verdict, Sequence[Finding]]

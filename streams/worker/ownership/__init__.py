@@ -1,0 +1,1 @@
+"""Which partitions this worker has, and how their records reach it."""

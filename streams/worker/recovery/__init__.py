@@ -1,0 +1,1 @@
+"""A partition's state is a function of its log. A `checkpoint` spares a `rebuild` most of that."""

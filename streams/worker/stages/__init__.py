@@ -1,0 +1,1 @@
+"""decode -> order -> detect -> decide -> emit, for a partition's records."""

@@ -1,0 +1,208 @@
+"""The third stage: it audits many runs at once, each in its own order, and hands all work on.
+
+A run for which someone waits goes before the others.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Sequence
+from datetime import UTC, datetime
+from typing import cast
+
+from opentelemetry.trace import use_span
+
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.model_auditor import ModelAuditor
+from forewarn.serving.stages import audited
+from forewarn.serving.stages.decide import raise_alarms
+from forewarn.serving.stages.detect import BatchFailed, NextStep, detect, refuse
+from forewarn.serving.stages.run import Run
+from forewarn.serving.stages.tasks import Audit, Begin, Close, Detection, Retag
+from forewarn.streams import metrics
+from forewarn.streams.kafka.record import Record
+from forewarn.streams.telemetry.tracing import TRACING
+from forewarn.streams.worker.bundles.shadows import Shadows
+from forewarn.streams.worker.context import WorkerContext
+from forewarn.streams.worker.jobs import Jobs
+from forewarn.streams.worker.partition import Load, Partition, RunQueue, erase_findings
+from forewarn.streams.worker.recovery.prefixes import Restorer
+from forewarn.streams.worker.stages.emit import EmitStage
+from forewarn.streams.worker.stages.failures import Failures
+from forewarn.streams.worker.stages.lanes import Lanes
+from forewarn.streams.worker.stages.messages import Answer, Barrier, Erase, Question, Restore, Work
+
+CONCURRENT_BATCHES = 64
+BACKLOG_BYTES = 2**20
+"""With more work waiting than this, shadows stand still."""
+GATED_SECONDS = 10
+GATED_BATCH = 32
+"""For so long after a gate call, batches are this small, so that the next call waits little."""
+_WORK_OVERHEAD = 500
+
+
+class DetectStage:
+    def __init__(self, context: WorkerContext, emit: EmitStage, jobs: Jobs) -> None:
+        self.loads: defaultdict[str, Load] = defaultdict(Load)
+        """By fleet."""
+        self.load = 0
+        self.shadows = Shadows(context, jobs, lambda: self.load > BACKLOG_BYTES)
+        self._context, self._emit = context, emit
+        self._restorer = Restorer(context, self._advance)
+        self._together = Lanes(jobs, self._shape, self._audit)
+        self._alone = Lanes(jobs, lambda bundle: (1, self._shape(bundle)[1]), self._audit)
+        self._failures: defaultdict[str, Failures] = defaultdict(Failures)
+        self._asked_at = -GATED_SECONDS
+
+    def submit(self, partition: Partition, run: Run, works: Sequence[Work], record: Record) -> None:
+        queue = partition.queues.get(run)
+        if is_new := queue is None:
+            queue = RunQueue(partition, run, self.loads[run.key.partition("/")[0]])
+            partition.queues[run] = queue
+        assert queue is not None
+        size = len(record.value) // (len(works) or 1) + _WORK_OVERHEAD
+        for work in works:
+            queue.work.append((work, record, size))
+            if type(work) is Question or type(work) is Answer:
+                queue.asks += 1
+                self._together.hurry(queue)
+                self._alone.hurry(queue)
+                if type(work) is Question:
+                    self._asked_at = time.monotonic()
+        queue.load.bytes += size * len(works)
+        self.load += size * len(works)
+        if is_new:
+            self._advance(queue)
+
+    def drop(self, partition: Partition) -> None:
+        """Its next owner does the work that is left."""
+        for queue in partition.queues.values():
+            while queue.work:
+                self._pop(queue)
+        self.shadows.drop(partition.runs.live)
+
+    def bundles_in_use(self) -> set[str]:
+        return self._together.busy | self._alone.busy | self.shadows.lanes.busy
+
+    def fault(self, now: float) -> str | None:
+        return next(filter(None, (f.fault(now) for f in self._failures.values())), None)
+
+    def _advance(self, queue: RunQueue) -> None:
+        """Works through a run's queue, up to a step that needs the auditor."""
+        partition, run = queue.partition, queue.run
+        while queue.work:
+            work, record, _ = queue.work[0]
+            if (type(work) is Audit and work.refusal is None) or type(work) is Restore:
+                attempt = work.step.attempt if type(work) is Audit else work[0]  # type: ignore
+                seen = run.audited.get(attempt) or audited.of(run, attempt, partition.bundle_id(run))
+                if seen.prefix is None and not self._restorer.restore(queue, attempt):
+                    break
+                if type(work) is Audit and (prefix := seen.prefix) is not None:
+                    lanes = self._alone if queue.alone or prefix.damaged else self._together
+                    lanes.add(prefix.bundle, queue, queue.asks > 0)
+                    break
+            else:
+                self._hand_on(queue, work, record)
+            self._pop(queue)
+        # Only now, so that a stop which came right after a call is its answer.
+        if run.key in partition.decide.calls:
+            self._emit.send(partition.decide.review(run, time.time()))
+        if not queue.work and not partition.dropped:
+            del partition.queues[run]
+            partition.runs.retire(run)
+
+    def _hand_on(self, queue: RunQueue, work: Work, record: Record) -> None:
+        partition, run = queue.partition, queue.run
+        if isinstance(work, Begin | Retag | Close):
+            partition.apply(run, work, with_prefix=True)
+            self.shadows.follow(run, work)
+        elif isinstance(work, Audit):
+            seen = audited.of(run, work.step.attempt, partition.bundle_id(run))
+            detection = refuse(seen, work, self._context.policies, datetime.now(UTC))
+            self._conclude(queue, work, record, detection, time.time())
+            metrics.VERDICTS.labels("unaudited").inc()
+        elif isinstance(work, Erase):
+            erase_findings(run)
+            self.shadows.drop([run.key])
+        elif isinstance(work, Barrier):
+            work.reached()
+        elif not isinstance(work, Restore):
+            queue.asks -= isinstance(work, Question | Answer)
+            self._emit.send(partition.decide.take(run, work, time.time()), record)
+
+    async def _audit(self, bundle: Bundle, queues: list[RunQueue]) -> None:
+        context, batch = self._context, list[NextStep]()
+        for queue in (queues := [queue for queue in queues if queue.work]):
+            audit = cast(Audit, queue.work[0][0])
+            batch.append((queue.run, queue.run.audited[audit.step.attempt], audit))
+        if not batch:
+            return
+        job = detect(bundle, batch, context.policies, datetime.now(UTC), context.audit_seconds)
+        try:
+            detections = await (_traced(job, batch, bundle) if TRACING.share else job)
+        except BatchFailed:
+            for queue, (_, seen, _) in zip(queues, batch, strict=True):
+                queue.alone, seen.prefix = True, None
+                self._advance(queue)
+            return
+        self._count(bundle, batch, detections)
+        now, trials = time.time(), self.shadows.trials
+        for queue, (run, _, audit), detection in zip(queues, batch, detections, strict=True):
+            if queue.work:  # its partition has not been dropped meanwhile
+                record, size = self._pop(queue)
+                self._conclude(queue, audit, record, detection, now)
+                if trials:
+                    self.shadows.add(run, audit, size)
+                queue.alone = False
+                self._advance(queue)
+
+    def _conclude(
+        self, queue: RunQueue, audit: Audit, record: Record, detection: Detection, now: float
+    ) -> None:
+        verdict, findings = detection
+        alarms = raise_alarms(queue.run, verdict, findings) if findings else ()
+        self._emit.conclusion(record, audit.step, verdict, findings, alarms, now)
+
+    def _pop(self, queue: RunQueue) -> tuple[Record, int]:
+        _, record, size = queue.work.popleft()
+        queue.load.bytes -= size
+        self.load -= size
+        return record, size
+
+    def _count(self, bundle: Bundle, batch: list[NextStep], detections: list[Detection]) -> None:
+        statuses = Counter([verdict.status for verdict, _ in detections])
+        for status, count in statuses.items():
+            metrics.VERDICTS.labels(status).inc(count)
+        if statuses.keys() == {"unaudited"} and not bundle.outage:
+            keys = [run.key for run, _, _ in batch]
+            self._failures[bundle.id].add(keys, detections[0][0].cause, time.monotonic())
+        elif bundle.id in self._failures and _asked(bundle, batch):
+            del self._failures[bundle.id]
+
+    def _shape(self, bundle: Bundle) -> tuple[int, int]:
+        auditor, size = bundle.auditor, bundle.auditor.batch_size
+        if time.monotonic() - self._asked_at < GATED_SECONDS:
+            size = min(size, GATED_BATCH)
+        at_once = auditor.runs_at_once if isinstance(auditor, ModelAuditor) else 0
+        return size, max(CONCURRENT_BATCHES, at_once)
+
+
+async def _traced(
+    job: Awaitable[list[Detection]], batch: list[NextStep], bundle: Bundle
+) -> list[Detection]:
+    """A model's requests become children of the first sampled step. Its batches hold only one."""
+    sampled = [at for at, (_, _, audit) in enumerate(batch) if TRACING.samples(audit.step)]
+    if not sampled:
+        return await job
+    spans = [TRACING.auditing(batch[at][2].step, bundle.id) for at in sampled]
+    with use_span(spans[0]):
+        detections = await job
+    for at, span in zip(sampled, spans, strict=True):
+        TRACING.concluded(span, detections[at][0])
+    return detections
+
+
+def _asked(bundle: Bundle, batch: list[NextStep]) -> bool:
+    auditor = bundle.auditor
+    return not isinstance(auditor, ModelAuditor) or any(
+        seen.prefix and auditor.asked(seen.prefix.state) for _, seen, _ in batch
+    )
