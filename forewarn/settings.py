@@ -139,6 +139,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def auditor_folder(self) -> Path | None:
         return _path(self.auditor)
 
+    @property
+    def data_folder(self) -> Path:
+        return Path(self.data or DEFAULT_DATA).expanduser()
+
+    @property
+    def broker_folder(self) -> Path:
+        return self.data_folder / "broker"
+
     def load_bundle(self) -> Bundle:
         return load_bundle(self.auditor_folder)
 
@@ -150,7 +158,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def open_history(self, *, create: bool = True) -> History:
         if self.clickhouse:
             return History.on_server(self.clickhouse, create=create)
-        return History.in_folder(Path(self.data or DEFAULT_DATA).expanduser(), create=create)
+        return History.in_folder(self.data_folder, create=create)
 
 
 def load_settings(

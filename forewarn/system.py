@@ -20,13 +20,14 @@ from forewarn.settings import Settings
 from forewarn.streams.acting.controller import Controller
 from forewarn.streams.acting.policy import Policies
 from forewarn.streams.drain import drain
+from forewarn.streams.embedded.config import DAY_SECONDS, Limits
 from forewarn.streams.erasures import Eraser
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka import broker as brokers
 from forewarn.streams.kafka import retention as topic_retention
 from forewarn.streams.recorder import Recorder
 from forewarn.streams.replies import Replies
-from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WORKER
+from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WEBHOOKS, WORKER
 from forewarn.streams.watch import Watch
 from forewarn.streams.webhooks.role import Webhooks
 from forewarn.streams.worker.agent import Worker
@@ -38,7 +39,6 @@ _T = TypeVar("_T")
 _DRIFT = "drift"
 _ERASER = "eraser"
 _GATE = "gate"
-_WEBHOOKS = "webhooks"
 
 
 class _Role(Protocol):
@@ -105,8 +105,13 @@ class System:
 
 @contextlib.asynccontextmanager
 async def running(
-    settings: Settings, roles: Collection[str] = ROLES, reloader: Reloader | None = None
+    settings: Settings,
+    roles: Collection[str] = ROLES,
+    reloader: Reloader | None = None,
+    *,
+    temporary_log: bool = False,
 ) -> AsyncIterator[System]:
+    """With `temporary_log`, an embedded broker leaves the data folder's open runs alone."""
     if not settings.kafka and set(roles) != set(ROLES):
         raise ForewarnError("--role needs --kafka: the embedded broker serves one process")
     async with contextlib.AsyncExitStack() as stack:
@@ -127,11 +132,14 @@ async def running(
         history = None
         if RECORDER in roles or (GATEWAY in roles and (settings.clickhouse or settings.data)):
             history = stack.enter_context(settings.open_history())
-        broker = (
-            brokers.connect(settings.kafka, settings.topic_prefix, settings.partitions)
-            if settings.kafka
-            else stack.enter_context(brokers.embedded(settings.topic_prefix))
-        )
+        if settings.kafka:
+            broker = brokers.connect(settings.kafka, settings.topic_prefix, settings.partitions)
+        else:
+            folder = None if temporary_log else settings.broker_folder
+            limits = Limits(keep_seconds=min(1, settings.topic_days or 1) * DAY_SECONDS)
+            broker = stack.enter_context(
+                brokers.embedded(settings.topic_prefix, folder, limits=limits)
+            )
         system = System(front.url, broker, history, bundle)
         threads = stack.enter_context(ThreadPoolExecutor(2 * len(ROLES), "role"))
 
@@ -149,7 +157,8 @@ async def running(
             await stack.enter_async_context(system._role(name, role, job))
 
         if history is not None and RECORDER in roles:
-            topic_retention.keep_for(broker, settings.topic_days)
+            if settings.kafka:
+                topic_retention.keep_for(broker, settings.topic_days)
             history_retention.keep_for(history, settings.history_days)
             eraser = Eraser(broker, history)
             await stack.enter_async_context(system._role(_ERASER, eraser, eraser.run()))
@@ -157,7 +166,7 @@ async def running(
             await start_thread(RECORDER, recorder, recorder.run)
         if CONTROLLER in roles:
             webhooks = Webhooks(broker, lambda: endpoints)
-            await start_thread(_WEBHOOKS, webhooks, webhooks.run)
+            await start_thread(WEBHOOKS, webhooks, webhooks.run)
             controller = Controller(broker, policies)
             await start_thread(CONTROLLER, controller, controller.run)
         if bundle is not None:
@@ -170,7 +179,10 @@ async def running(
             patience, mask = settings.patience, settings.masking
             worker = Worker(broker, lineup, policies, patience, settings.audit_seconds, mask)
             await stack.enter_async_context(system._role(WORKER, worker, worker.run()))
-            stack.push_async_callback(lambda: system.supervise(drain(broker, worker)))
+        if not settings.kafka:
+            readers = {role.group: role.topics for role in (recorder, controller)}
+            readers[WORKER] = [broker.topics.steps]
+            stack.push_async_callback(lambda: system.supervise(drain(broker, readers)))
         if history is not None and RECORDER in roles:
             monitor = Monitor(broker, history, settings)  # it stops before the drain
             await start_thread(_DRIFT, monitor, monitor.run)

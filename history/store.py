@@ -20,6 +20,7 @@ from forewarn.history import replication
 from forewarn.history.address import DATABASE, Address
 from forewarn.history.migrate import migrate
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.files import make_private_folder
 
 QUERY_SECONDS = 30
 QUERY_BYTES = 4 * 2**30
@@ -135,11 +136,12 @@ class History:
 
         history = cls(str(folder), DATABASE, connect)
         try:
-            engine.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False)
+            make_private_folder(engine)
+            lock = filelock.FileLock(folder / "lock", timeout=0, mode=0o600, thread_local=False)
             history._resources.enter_context(lock)
             if not (identity := engine / "forewarn-id").exists():
                 identity.write_text(uuid.uuid4().hex[:12], encoding="ascii")
+            identity.chmod(0o600)
             history.identity = identity.read_text(encoding="ascii")
         except filelock.Timeout:
             raise FolderInUse(

@@ -50,3 +50,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ForewarnError(f"{path} is not TOML: {error}") from None
+
+
+def make_private_folder(folder: Path) -> None:
+    """Closes it to all but its owner, and also its parent if that is new. Raises OSError."""
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(0o700, exist_ok=True)
+    folder.chmod(0o700)

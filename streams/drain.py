@@ -1,42 +1,51 @@
-"""Empties the embedded broker into history, since its topics end with the process."""
+"""Lets the roles finish what the embedded broker holds, so that history is whole after a stop."""
 
 import asyncio
+import contextlib
+import logging
 import time
+from collections.abc import Mapping, Sequence
 
-from forewarn.schemas.errors import ForewarnError
+from confluent_kafka import KafkaException, TopicPartition
+
 from forewarn.streams.kafka.broker import Broker
-from forewarn.streams.kafka.scanner import Scanner
-from forewarn.streams.roles import WORKER
-from forewarn.streams.worker.agent import Worker
 
-STALL_SECONDS = 45
-SHADOW_SECONDS = 5
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 10
+_LOOK_SECONDS = 0.05
+_TRY_SECONDS = 1
 
 
-async def drain(broker: Broker, worker: Worker) -> None:
-    """Returns when every role has finished every record. Nothing new may come in meanwhile."""
-    window = broker.window
-    if window is None:
-        return
-    places = [(topic, n) for topic in window.readers for n in range(broker.partitions[topic])]
-    scanner = Scanner(broker, WORKER)
-    try:
-        last, moved_at = None, time.monotonic()
-        shadows_end = moved_at + SHADOW_SECONDS
-        while True:
-            hurried = worker.give_up_gaps() or (worker.shadowing and time.monotonic() < shadows_end)
-            # In this order: a reader that had reached these later ends has nothing left to write.
-            finished = [window.slowest(place) for place in places]
-            ends = [(await scanner.extent(*place)).stop for place in places]
-            left = sum(ends) - sum(finished)
-            if not left and not hurried and not worker.give_up_gaps():
-                return
-            if finished != last:
-                last, moved_at = finished, time.monotonic()
-            elif time.monotonic() - moved_at > STALL_SECONDS:
-                raise ForewarnError(
-                    f"{left:,} records did not reach history, and end with the embedded broker"
-                )
-            await asyncio.sleep(0.1)
-    finally:
-        await asyncio.to_thread(scanner.close)
+async def drain(broker: Broker, readers: Mapping[str, Sequence[str]]) -> None:
+    """Waits until each group has committed all of its topics. What is left waits in the log."""
+    deadline = time.monotonic() + DRAIN_SECONDS
+    with contextlib.ExitStack() as stack:
+        groups = {
+            stack.enter_context(contextlib.closing(broker.consumer(group))): [
+                TopicPartition(topic, n)
+                for topic in topics
+                for n in range(broker.partitions[topic])
+            ]
+            for group, topics in readers.items()
+        }
+
+        def is_finished() -> bool:
+            # Commits first: a role that had reached the later ends has nothing left to write.
+            commits = [
+                (consumer, commit)
+                for consumer, places in groups.items()
+                for commit in consumer.committed(places, _TRY_SECONDS)
+            ]
+            for consumer, commit in commits:
+                first, end = consumer.get_watermark_offsets(commit, _TRY_SECONDS)
+                if max(first, commit.offset) < end:
+                    return False
+            return True
+
+        while time.monotonic() < deadline:
+            with contextlib.suppress(KafkaException):
+                if await asyncio.to_thread(is_finished):
+                    return
+            await asyncio.sleep(_LOOK_SECONDS)
+    log.warning("some records are not finished, and wait in the broker for the next start")

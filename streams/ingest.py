@@ -43,7 +43,7 @@ class Ingest:
         self.mask = mask
         # An agent waits for what it asks. Other records wait a moment, to share a request to Kafka.
         self._prompt, self._bulk = (
-            Producer(broker, paced=broker.topics, deadline=REQUEST_SECONDS, linger_ms=linger)
+            Producer(broker, deadline=REQUEST_SECONDS, linger_ms=linger)
             for linger in (0, _LINGER_MS)
         )
         self.topics = broker.topics

@@ -5,3 +5,5 @@ WORKER = "worker"
 CONTROLLER = "controller"
 RECORDER = "recorder"
 ROLES = (GATEWAY, WORKER, CONTROLLER, RECORDER)
+WEBHOOKS = "webhooks"
+"""They run beside a controller, with a group for each endpoint."""

@@ -26,7 +26,7 @@ outcomes = click.option(
     "--outcomes", type=PATH, metavar="FILE", help="The runs' outcomes, as CSV: run_id, success."
 )
 url = click.option("--url", metavar="URL", help="Go through the gateway that runs there.")
-data = click.option("--data", metavar="DIR", help="The folder of an embedded history.")
+data = click.option("--data", metavar="DIR", help="The folder of the embedded history and broker.")
 clickhouse = click.option(
     "--clickhouse", metavar="URL", help="A ClickHouse server: http://USER:PASSWORD@HOST:8123/DB."
 )

@@ -163,9 +163,8 @@ def _through_pipeline(
         from forewarn.system import running
 
         live.say("Starting the gateway, a worker, the controller and the recorder.")
-        async with running(
-            msgspec.structs.replace(settings, port=port, data=data, fleets=fleets)
-        ) as system:
+        own = msgspec.structs.replace(settings, port=port, data=data, fleets=fleets)
+        async with running(own, temporary_log=True) as system:
             if system.bundle and (outage := system.bundle.outage):
                 raise ForewarnError(outage)
             await system.settle(_SETTLE_SECONDS)

@@ -62,13 +62,13 @@ def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any)
 
 
 def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
-    embedded = system.broker.window is not None
+    folder = system.broker.folder
     facts = {
         "url": system.url,
         "grpc": system.grpc,
         "roles": roles,
         "kafka": system.broker.servers,
-        "embedded_broker": embedded,
+        "embedded_broker": folder is not None,
         "history": system.history and system.history.name,
         "bundle": system.bundle and system.bundle.id,
         "model": system.bundle and system.bundle.model,
@@ -82,7 +82,8 @@ def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"  gRPC     {system.grpc}")
     if GATEWAY in roles and system.history:
         click.echo(f"  Console  {system.url}/")
-    click.echo(f"  Kafka    {system.broker.servers}")
+    embedded = f" (embedded, with its log in {folder})" if folder else ""
+    click.echo(f"  Kafka    {system.broker.servers}{embedded}")
     if system.history:
         click.echo(f"  History  {system.history.name}")
     if system.bundle:
@@ -91,11 +92,6 @@ def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
             click.echo(f"  Model    {system.bundle.model}")
     for fleet, bundle in system.lineup.promoted.items() if system.lineup else ():
         click.echo(f"  Promoted bundle {bundle} for the fleet {fleet!r}")
-    if embedded:
-        click.echo(
-            "The broker is embedded and keeps its topics in memory. A clean stop drains them into\n"
-            "history, and a crash loses what was in flight. Use --kafka where no step may be lost."
-        )
 
 
 async def _report_faults(system: "System") -> None:

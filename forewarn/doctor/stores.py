@@ -37,7 +37,8 @@ async def check_stores(settings: Settings) -> AsyncIterator[Result]:
 async def _broker(settings: Settings) -> Result:
     if not settings.kafka:
         with broker.embedded(settings.topic_prefix):
-            return Result("broker", "answers", "ok", "embedded, so a crash loses what is in flight")
+            detail = f"embedded: `forewarn up` keeps its log in {settings.broker_folder}"
+            return Result("broker", "answers", "ok", detail)
     counts = await asyncio.to_thread(broker.inspect, settings.kafka, settings.topic_prefix)
     servers = Address.parse(settings.kafka).servers
     topics = Topics.with_prefix(settings.topic_prefix)

@@ -1,11 +1,13 @@
-"""The broker that the roles share: a Kafka cluster, or librdkafka's embedded one."""
+"""The broker that the roles share: a Kafka cluster, or the embedded one."""
 
 import contextlib
 import logging
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
@@ -13,10 +15,11 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.files import make_private_folder
 from forewarn.schemas.topics import Topics
+from forewarn.streams.embedded.config import Config, Limits
+from forewarn.streams.embedded.process import started
 from forewarn.streams.kafka.address import PLAIN, Address, Security
-from forewarn.streams.kafka.window import Window
-from forewarn.streams.roles import CONTROLLER, RECORDER, WORKER
 
 CONNECT_SECONDS = 8
 REQUEST_SECONDS = 10
@@ -40,18 +43,16 @@ class Broker:
     prefix: str
     partitions: dict[str, int]
     """Each topic's number of partitions."""
-    window: Window | None = None
-    """Set for the embedded broker alone."""
     security: Security = PLAIN
+    folder: Path | None = None
+    """Where the embedded broker keeps its log. None for a cluster."""
+    refusal: Callable[[], str | None] = lambda: None
+    """Says why no more agents' events may be taken now, if so. It costs nothing to call."""
+    fetch_wait_ms: ClassVar[int] = 100
 
     @property
     def topics(self) -> Topics:
         return Topics.with_prefix(self.prefix)
-
-    @property
-    def fetch_wait_ms(self) -> int:
-        """The embedded broker sits out the whole wait, even when a record arrives during it."""
-        return 15 if self.window else 100
 
     def has(self, topic: str) -> bool:
         return topic in self.partitions
@@ -109,24 +110,23 @@ def lasting(seconds: float) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def embedded(prefix: str) -> Iterator[Broker]:
-    """Starts a broker on loopback that keeps its topics in this process's memory."""
-    topics = Topics.with_prefix(prefix)
-    host = confluent_kafka.Producer({"test.mock.num.brokers": 1, "logger": _CLIENT_LOG})
-    try:
-        # Asking for a topic creates it.
-        counts = {
-            topic: len(host.list_topics(topic, CONNECT_SECONDS).topics[topic].partitions)
-            for topic in topics
-        }
-        (node,) = host.list_topics(timeout=CONNECT_SECONDS).brokers.values()
-        unrecorded = (topics.replies, topics.checkpoints, topics.erasures)
-        readers = {topic: [RECORDER] for topic in topics if topic not in unrecorded}
-        readers[topics.steps].append(WORKER)
-        readers[topics.alarms].append(CONTROLLER)
-        yield Broker(f"{node.host}:{node.port}", prefix, counts, Window(readers))
-    finally:
-        host.close()
+def embedded(
+    prefix: str, folder: Path | None = None, partitions: int = 4, limits: Limits | None = None
+) -> Iterator[Broker]:
+    """Starts a broker on loopback, with its log in `folder` or else in a temporary one.
+
+    A folder keeps the number of partitions that it was made with.
+    """
+    with contextlib.ExitStack() as stack:
+        folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        try:
+            make_private_folder(folder)
+        except OSError as error:
+            raise ForewarnError(f"cannot use the folder {folder}: {error.strerror}") from None
+        config = Config(str(folder), prefix, partitions, limits or Limits())
+        child = stack.enter_context(started(config))
+        servers, counts = f"127.0.0.1:{child.status.port}", dict(child.status.partitions)
+        yield Broker(servers, prefix, counts, folder=folder, refusal=lambda: child.status.refusal)
 
 
 def partition_counts(admin: AdminClient, servers: str, topics: Topics) -> dict[str, int]:

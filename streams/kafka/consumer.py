@@ -37,7 +37,7 @@ class BatchConsumer(ABC):
         """Why the role is not working, if it is not."""
         self.group = role
         self._role = role
-        self._topics = list(topics)
+        self.topics = list(topics)
         self._linger = linger
 
     @abstractmethod
@@ -51,7 +51,7 @@ class BatchConsumer(ABC):
         consumer, thread = self.broker.consumer(self.group), ThreadPoolExecutor(1, self._role)
         behind: tuple[list[Record], Future[None]] | None = None
         try:
-            consumer.subscribe(self._topics, on_assign=self._joined, on_revoke=self._left)
+            consumer.subscribe(self.topics, on_assign=self._joined, on_revoke=self._left)
             while not self.stopping.is_set():
                 rest = self.handle(records) if (records := self._read(consumer)) else None
                 if behind is not None:
@@ -112,6 +112,3 @@ class BatchConsumer(ABC):
             consumer.commit(offsets=offsets, asynchronous=True)
         except KafkaException as error:
             log.warning("the %s could not commit: %s", self._role, error.args[0].str())
-        if window := self.broker.window:
-            for place, position in positions.items():
-                window.finished(self._role, place, position)

@@ -52,7 +52,7 @@ class Record(NamedTuple):
     def dead_letter(self, causes: list[str], mask: Mask) -> DeadLetter:
         more = [f"and {len(causes) - _CAUSES:,} more"] if len(causes) > _CAUSES else []
         return DeadLetter(
-            # With the timestamp, since offsets start again with each embedded broker.
+            # With the timestamp, since offsets start again in a new broker or topic.
             id=f"{self.topic}/{self.partition}/{self.offset}/{round(self.timestamp * 1000)}",
             time=datetime.now(UTC),
             cause=mask.text("; ".join(causes[:_CAUSES] + more)),

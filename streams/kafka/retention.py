@@ -1,4 +1,4 @@
-"""How long the topics keep their records."""
+"""How long a cluster's topics keep their records."""
 
 import logging
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def keep_for(broker: Broker, days: float | None) -> None:
     """Changes only the topics that differ, so those set up by hand need no right to alter."""
-    if days is None or broker.window is not None:
+    if days is None:
         return
     topics, wanted = broker.topics, lasting(days * 86_400)
     names = [t for t in topics if broker.has(t) and t not in (topics.replies, topics.erasures)]

@@ -9,12 +9,13 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from forewarn.streams.kafka.broker import REQUEST_SECONDS, Broker, BrokerUnavailable
 from forewarn.streams.kafka.record import Record
-from forewarn.streams.kafka.window import Place
+from forewarn.streams.roles import WEBHOOKS
 from forewarn.streams.webhooks import metrics
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
+_Place = tuple[str, int]
 _POLL_SECONDS = 0.1
 _GROUP_IS_ACTIVE = (
     KafkaError.UNKNOWN_MEMBER_ID,
@@ -30,37 +31,23 @@ class Feed:
         self._name = name
         topics = list(filter(broker.has, (broker.topics.interventions, broker.topics.notices)))
         self._places = [(topic, n) for topic in topics for n in range(broker.partitions[topic])]
-        self._next: dict[Place, int] = {}
+        self._next: dict[_Place, int] = {}
         settings = {
             "enable.auto.commit": True,  # of the offsets that `done` stores, and no others
             "enable.auto.offset.store": False,
             "auto.commit.interval.ms": 500,
             "queued.max.messages.kbytes": 2**10,
         }
-        self._consumer = broker.consumer(f"webhooks.{name}", **settings)
+        self._consumer = broker.consumer(f"{WEBHOOKS}.{name}", **settings)
         try:
-            ends = _patiently(self.ends)
-            if broker.window:
-                # It serves one process, and joining a group there takes seconds.
-                self._consumer.assign([TopicPartition(*at, end) for at, end in ends.items()])
-                self._next = ends
-            else:
-                _patiently(lambda: self._commit_start(ends))
-                self._consumer.subscribe(topics, on_assign=lambda *_: self._next.clear())
+            ends = _patiently(self._ends)
+            _patiently(lambda: self._commit_start(ends))
+            self._consumer.subscribe(topics, on_assign=lambda *_: self._next.clear())
         except KafkaException as error:
             self.close()
             raise BrokerUnavailable(
                 f"the webhook {name} cannot read {topics[0]}: {error.args[0].str()}"
             ) from None
-
-    def ends(self) -> dict[Place, int]:
-        return {
-            place: self._consumer.get_watermark_offsets(TopicPartition(*place), REQUEST_SECONDS)[1]
-            for place in self._places
-        }
-
-    def has_reached(self, ends: dict[Place, int]) -> bool:
-        return all(self._next.get(place, 0) >= end for place, end in ends.items())
 
     def read(self) -> Record | None:
         """One at a time, so that Kafka's poll interval has to cover one record's retries only."""
@@ -89,7 +76,13 @@ class Feed:
     def close(self) -> None:
         self._consumer.close()
 
-    def _commit_start(self, ends: dict[Place, int]) -> None:
+    def _ends(self) -> dict[_Place, int]:
+        return {
+            place: self._consumer.get_watermark_offsets(TopicPartition(*place), REQUEST_SECONDS)[1]
+            for place in self._places
+        }
+
+    def _commit_start(self, ends: dict[_Place, int]) -> None:
         """Comes before joining: a group that starts at "latest" misses what arrives meanwhile."""
         commits = self._consumer.committed([TopicPartition(*at) for at in ends], REQUEST_SECONDS)
         begun = {commit.topic for commit in commits if commit.offset >= 0}

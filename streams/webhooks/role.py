@@ -17,10 +17,7 @@ class Webhooks:
     """Runs in a thread of its own. Any number of copies share each endpoint's partitions."""
 
     def __init__(self, broker: Broker, endpoints: Callable[[], Mapping[str, Endpoint]]) -> None:
-        """Blocks until each new endpoint has its place in the topic, so that none misses a post.
-
-        With the embedded broker, stop it after the worker and before the recorder.
-        """
+        """Blocks until each new endpoint has its place in the topic, so that none misses a post."""
         self.fault: str | None = None
         """Why the role is not working, if it is not. A dead endpoint is not our fault."""
         self._broker = broker
@@ -46,7 +43,7 @@ class Webhooks:
                 self._follow_settings()
         finally:
             for sender in self._senders.values():
-                sender.stop(drain=self._broker.window is not None)
+                sender.stop()
             errors = [job.exception() for job in self._jobs.values()]
         for error in filter(None, errors):
             raise error
@@ -63,7 +60,7 @@ class Webhooks:
             if name in wanted:
                 sender.endpoint = wanted[name]
             else:
-                sender.stop(drain=False)
+                sender.stop()
         for name in wanted.keys() - self._senders.keys():
             try:
                 self._senders[name] = Sender(self._broker, name, wanted[name])

@@ -10,7 +10,6 @@ from typing import Any
 
 import aiohttp
 import msgspec
-from confluent_kafka import KafkaError, Message
 
 from forewarn.schemas.masking import NO_MASK
 from forewarn.schemas.records import Intervention, Notice
@@ -18,7 +17,6 @@ from forewarn.streams import metrics as shared_metrics
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer, require_delivery
 from forewarn.streams.kafka.record import Record
-from forewarn.streams.kafka.window import Place
 from forewarn.streams.webhooks import metrics
 from forewarn.streams.webhooks.endpoint import Endpoint
 from forewarn.streams.webhooks.feed import Feed
@@ -31,8 +29,7 @@ LONGEST_PAUSE_SECONDS = 60
 RETRY_SECONDS = 180
 """With one more pause and post, this stays under Kafka's poll interval of 300 s."""
 STOP_SECONDS = 5
-BURY_SECONDS = 3
-"""After that, the time for what was not posted to reach the dead letters."""
+"""At a stop, the time for a post that is under way. The rest wait in the topic."""
 
 _INTERVENTION = msgspec.json.Decoder(Intervention)
 _NOTICE = msgspec.json.Decoder(Notice)
@@ -53,14 +50,10 @@ class Sender:
         self._feed = Feed(broker, name)
         self._producer = Producer(broker)
         self._deadline = math.inf
-        self._draining = False
         self._failing = False
-        self._buried: dict[Place, int] = {}
 
-    def stop(self, *, drain: bool) -> None:
-        """With `drain`, the topic is about to end, so what waits on it gets a last chance."""
+    def stop(self) -> None:
         if not self._stopping:
-            self._draining = drain
             self._deadline = time.monotonic() + STOP_SECONDS
 
     def run(self) -> None:
@@ -70,8 +63,6 @@ class Sender:
             try:
                 while not self._stopping:
                     self._forward(runner, session)
-                if self._draining:
-                    self._drain(runner, session)
             except _OutOfTime:
                 log.warning("the webhook %s stopped with posts still waiting", self._name)
             finally:
@@ -87,18 +78,6 @@ class Sender:
     def _stopping(self) -> bool:
         return self._deadline < math.inf
 
-    def _drain(self, runner: asyncio.Runner, session: aiohttp.ClientSession) -> None:
-        ends, deadline = self._feed.ends(), self._deadline + BURY_SECONDS
-        while not self._feed.has_reached(ends):
-            if time.monotonic() > deadline:
-                raise _OutOfTime
-            self._forward(runner, session)
-        # The recorder stops next, and these dead letters are the only trace of the posts.
-        window, deadline = self._broker.window, time.monotonic() + BURY_SECONDS
-        for place, offset in self._buried.items():
-            while window and window.slowest(place) <= offset and time.monotonic() < deadline:
-                time.sleep(_TICK_SECONDS)
-
     def _forward(self, runner: asyncio.Runner, session: aiohttp.ClientSession) -> None:
         if (record := self._feed.read()) is None:
             return
@@ -108,15 +87,10 @@ class Sender:
         except (ValueError, RecursionError):
             pass  # the recorder makes it a dead letter
         else:
-            if self.endpoint.wants(item):
-                try:
-                    cause = runner.run(self._in_time(self._deliver(session, item)))
-                except _OutOfTime:
-                    if not self._draining:
-                        raise
-                    cause = "the process stopped before it was posted"
-                if cause:
-                    self._bury(record, cause)
+            if self.endpoint.wants(item) and (
+                cause := runner.run(self._in_time(self._deliver(session, item)))
+            ):
+                self._bury(record, cause)
         self._feed.done(record)
 
     async def _in_time(self, delivery: Coroutine[Any, Any, str | None]) -> str | None:
@@ -139,18 +113,16 @@ class Sender:
             if failure.final or time.monotonic() > last_try:
                 return failure.cause + (f", after {tries} tries" if tries > 1 else "")
             asked = max(pause * random.uniform(1, 1.25), failure.retry_after)
-            await self._wait(min(asked, LONGEST_PAUSE_SECONDS), failure.retry_after > 0)
+            await self._wait(min(asked, LONGEST_PAUSE_SECONDS))
             pause, tries = min(2 * pause, LONGEST_PAUSE_SECONDS), tries + 1
         return None
 
-    async def _wait(self, seconds: float, demanded: bool) -> None:
-        """New settings for the endpoint end the wait, and a drain shortens one of our own."""
+    async def _wait(self, seconds: float) -> None:
+        """New settings for the endpoint end the wait."""
         began, endpoint = time.monotonic(), self.endpoint
         while (waited := time.monotonic() - began) < seconds and self.endpoint == endpoint:
-            if self._stopping and not self._draining:
+            if self._stopping:
                 raise _OutOfTime
-            if self._draining and not demanded and waited > FIRST_PAUSE_SECONDS:
-                return
             await asyncio.sleep(min(_TICK_SECONDS, seconds - waited))
 
     def _noted(self, failure: Failure | None) -> Failure | None:
@@ -162,16 +134,14 @@ class Sender:
         return failure
 
     def _bury(self, record: Record, cause: str) -> None:
-        def landed(error: KafkaError | None, message: Message) -> None:
-            require_delivery(error, message)
-            self._buried[topic, message.partition() or 0] = message.offset() or 0
-
         topic = self._broker.topics.dead_letters
         letter = record.dead_letter([f"the webhook {self._name} did not get it: {cause}"], NO_MASK)
         letter.id += f"/webhooks/{self._name}"
-        self._producer.send(topic, letter.id.encode(), msgspec.json.encode(letter), landed)
+        self._producer.send(
+            topic, letter.id.encode(), msgspec.json.encode(letter), require_delivery
+        )
         while len(self._producer):
-            if time.monotonic() > self._deadline + BURY_SECONDS:
+            if time.monotonic() > self._deadline:
                 raise _OutOfTime
             self._producer.poll(0.01)
         shared_metrics.DEAD_LETTERS.inc()

@@ -1,0 +1,1 @@
+"""The embedded broker: one node that speaks Kafka's protocol on loopback, and stores in SQLite."""
