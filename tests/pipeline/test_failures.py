@@ -215,7 +215,7 @@ def test_a_clean_stop_drains_the_embedded_broker_and_history_outlasts_it(tmp_pat
     verdicts, alarms = undisturbed(runs)
     counts = {
         "steps": len(verdicts) + 1,
-        "verdicts": len(verdicts) + 1,
+        "verdicts": len(verdicts),  # the early step still waits for those before it
         "interventions": len(alarms),
     }
     sql = "SELECT " + ", ".join(f"(SELECT count() FROM {view}) AS n_{view}" for view in counts)

@@ -110,8 +110,8 @@ def test_a_producer_may_compress(up, codec):
     assert up.wait_for("verdicts", codec, 1)[0]["status"] == "continue"
 
 
-def test_far_more_than_the_embedded_broker_holds_arrives_whole(up):
-    """20 MB that do not compress go to one partition, which there keeps 5."""
+def test_many_megabytes_in_one_partition_arrive_whole(up):
+    """20 MB that do not compress go to one partition."""
     noise = random.Random(0)
     steps = [
         event("step", fleet="flood", step=n, result=noise.randbytes(50_000).hex())

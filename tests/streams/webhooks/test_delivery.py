@@ -27,12 +27,6 @@ def _impatient(monkeypatch):
     monkeypatch.setattr(sender, "FIRST_PAUSE_SECONDS", 0.01)
 
 
-@pytest.fixture
-def broker():
-    with brokers.embedded("t") as started:
-        yield started
-
-
 def to(server, **fields):
     return Endpoint(url=getattr(server, "url", server), secret=SECRET, **fields)
 
@@ -55,10 +49,7 @@ def send(broker, *records):
 
 
 def dead_letters(broker):
-    """Reads as the recorder would, for which a stop waits."""
     topic = broker.topics.dead_letters
-    for number in range(broker.partitions[topic]) if broker.window else ():
-        broker.window.finished("recorder", (topic, number), 10**6)
     return [json.loads(value) for _, value in read_topic(broker.servers, topic)]
 
 
@@ -136,19 +127,16 @@ def test_endpoints_are_added_mended_and_removed_while_it_runs(broker):
     assert (wrong.names(), right.names()) == (["a"], ["a"])
 
 
-def test_a_stop_empties_the_embedded_broker_into_posts_or_dead_letters(broker, monkeypatch):
-    monkeypatch.setattr(sender, "STOP_SECONDS", 2)
-    names = [str(number) for number in range(10)]
-    dead_letters(broker)
-    with receiver(500) as well, receiver(then="hang") as stuck:
-        webhooks = role.Webhooks(broker, lambda: {"well": to(well), "stuck": to(stuck)})
-        send(broker, *names)
-        webhooks.stop()
-        webhooks.run()
-    assert well.names() == ["0", *names]
-    assert [letter["cause"] for letter in dead_letters(broker)] == [
-        "the webhook stuck did not get it: the process stopped before it was posted"
-    ] * len(names)
+def test_what_a_stop_leaves_on_the_embedded_broker_is_posted_after_the_next_start(tmp_path):
+    with receiver(200, then=(503, {"Retry-After": "60"})) as server:
+        with brokers.embedded("t", tmp_path) as broker, running(broker, {"ops": to(server)}):
+            send(broker, "posted", "retried", "waiting")
+            eventually(lambda: "retried" in server.names())
+        server.then = 200
+        with brokers.embedded("t", tmp_path) as broker, running(broker, {"ops": to(server)}):
+            eventually(lambda: "waiting" in server.names())
+            assert dead_letters(broker) == []
+    assert server.names() == ["posted", "retried", "retried", "waiting"]
 
 
 def test_a_notice_reaches_only_the_endpoints_that_ask_for_it(broker):
@@ -163,6 +151,7 @@ def test_a_notice_reaches_only_the_endpoints_that_ask_for_it(broker):
         with running(broker, endpoints):
             notices.publish(broker, notice)
             send(broker, "a")
+            eventually(lambda: usual.posts and asking.posts and slack.posts)
     assert usual.names() == ["a"]
     ((signed,), (message,)) = asking.posts, slack.posts
     assert Webhook(SECRET).verify(signed.body, signed.headers)["type"] == "drift.over"
