@@ -14,18 +14,21 @@ from forewarn.schemas.topics import run_key
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import load_bundle
 from forewarn.serving.model_auditor import ModelSettings
-from forewarn.serving.store import BundleStore
 from forewarn.serving.policy.policy import Policies
+from forewarn.serving.stages.decode import Decoder
+from forewarn.serving.store import BundleStore
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.scanner import Scanner
 from forewarn.streams.roles import WORKER
-from forewarn.streams.worker.equipment import Equipment
-from forewarn.streams.worker.bundles.router import BundleRouter
 from forewarn.streams.worker.bundles.cache import BundleCache
-from forewarn.streams.worker.tenure import Tenure
+from forewarn.streams.worker.bundles.router import BundleRouter
+from forewarn.streams.worker.context import WorkerContext
+from forewarn.streams.worker.jobs import Jobs
 from forewarn.streams.worker.limits import RunLimits
+from forewarn.streams.worker.partition import Partition
+from forewarn.streams.worker.pipeline import Pipeline
 
 RUNS = 100
 ROUNDS = 15
@@ -38,11 +41,13 @@ async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, floa
     The broker's `steps` must have one partition, and be empty.
     """
     producer, scanner = Producer(broker), Scanner(broker, WORKER)
-    router = BundleRouter(BundleCache(load_bundle(), BundleStore("memory://unused"), ModelSettings()))
-    producers = (producer, producer, producer)
-    kit = Equipment(broker, router, Policies(), RunLimits(), DEADLINE_SECONDS, *producers, scanner)
-    tenure = Tenure(kit, [0])
-    jobs = [asyncio.create_task(job) for job in (tenure.run(), producer.keep_polling())]
+    router = BundleRouter(
+        BundleCache(load_bundle(), BundleStore("memory://unused"), ModelSettings())
+    )
+    settings, jobs = (Policies(), RunLimits(), DEADLINE_SECONDS, Decoder()), Jobs()
+    context = WorkerContext(broker, router, *settings, scanner, producer, producer, producer)
+    pipeline, partition = Pipeline(context, jobs), Partition(0, context, jobs)
+    jobs.start(producer.keep_polling())
     offsets = itertools.count()
 
     async def cost(cohort: str, first: int, count: int, source: int) -> float:
@@ -55,9 +60,8 @@ async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, floa
             for e in events
         ]
         began = time.thread_time()
-        for record in records:
-            await tenure.take(record)
-        while tenure.scheduler.load or len(producer):
+        await pipeline.take(partition, records)
+        while pipeline.detect.load or len(producer):
             await asyncio.sleep(0.005)
         return (time.thread_time() - began) / (count * RUNS)
 
@@ -68,8 +72,7 @@ async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, floa
         await cost(f"young{turn}", 0, 5, source - 5)
         early.append(await cost(f"young{turn}", 5, STEPS_PER_ROUND, source))
         late.append(await cost("old", source, STEPS_PER_ROUND, source))
-    for job in jobs:
-        job.cancel()
+    jobs.cancel()
     producer.close()
     scanner.close()
     return statistics.median(early), statistics.median(late)

@@ -48,9 +48,9 @@ class Timed:
         self.seconds += time.perf_counter() - began
         if self.bundle.outage:
             raise click.ClickException(self.bundle.outage)
-        for _, verdicts, alarm in audits:
+        for _, verdicts, alarms in audits:
             self.steps += len(verdicts)
-            self.alarms += alarm is not None
+            self.alarms += len(alarms)
             self.unaudited += sum(verdict.score is None for verdict in verdicts)
             self.waits += [
                 (b.time - a.time).total_seconds() for a, b in itertools.pairwise(verdicts)

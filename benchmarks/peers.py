@@ -17,7 +17,7 @@ from forewarn.schemas.gate import GateAnswer
 from forewarn.streams.asks import Reply, read_ask
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.record import ask_in
-from forewarn.streams.worker.faust_driver import tuned_settings
+from forewarn.streams.worker.ownership.faust_driver import tuned_settings
 
 # With the worker's own settings, these gave stock Faust its best rates.
 _FASTEST: dict[str, Any] = {

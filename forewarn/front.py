@@ -21,8 +21,8 @@ from forewarn.gateway.throttle import Throttle
 from forewarn.gateway.tls import certificate
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
-from forewarn.settings import Settings
 from forewarn.serving.policy.policy import Policies
+from forewarn.settings import Settings
 from forewarn.streams.ingest import PUBLISH_SECONDS, Ingest
 from forewarn.streams.replies import Replies
 from forewarn.streams.watch import Watch
@@ -85,6 +85,7 @@ class Front:
                     settings.query_seconds,
                     keyring,
                     throttle,
+                    lambda: backing.watch.fault is None,
                 )
                 stack.push_async_callback(asyncio.to_thread, gateway.close)
                 if settings.grpc_port is not None:

@@ -21,8 +21,8 @@ from forewarn.schemas.topics import DEFAULT_PREFIX
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import Bundle, load_bundle
 from forewarn.serving.model_auditor import ModelSettings, Tls
-from forewarn.serving.store import BundleStore
 from forewarn.serving.policy.policy import Policy
+from forewarn.serving.store import BundleStore
 from forewarn.streams.webhooks.endpoint import Endpoint
 from forewarn.streams.worker.limits import RunLimits
 

@@ -16,9 +16,9 @@ from forewarn.monitor import Monitor
 from forewarn.reloading import Reloader
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.bundle import Bundle
+from forewarn.serving.policy.policy import Policies
 from forewarn.settings import Settings
 from forewarn.streams.acting.controller import Controller
-from forewarn.streams.acting.policy import Policies
 from forewarn.streams.drain import drain
 from forewarn.streams.embedded.config import DAY_SECONDS, Limits
 from forewarn.streams.erasures import Eraser
@@ -31,8 +31,8 @@ from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WEBHOOK
 from forewarn.streams.watch import Watch
 from forewarn.streams.webhooks.role import Webhooks
 from forewarn.streams.worker.agent import Worker
-from forewarn.streams.worker.lineup import Lineup
-from forewarn.streams.worker.shelf import Shelf
+from forewarn.streams.worker.bundles.cache import BundleCache
+from forewarn.streams.worker.bundles.router import BundleRouter
 
 _T = TypeVar("_T")
 
@@ -58,7 +58,7 @@ class System:
         self.broker = broker
         self.history = history
         self.bundle = bundle
-        self.lineup: Lineup | None = None
+        self.router: BundleRouter | None = None
         self.grpc: str | None = None
         self._roles: dict[str, _Role] = {}
         self._jobs: list[asyncio.Future[None]] = []
@@ -86,7 +86,7 @@ class System:
         # A gateway's fault is the workers', which may be yet to start elsewhere.
         excused = set() if WORKER in self._roles else {GATEWAY}
         while time.monotonic() < deadline:
-            outage = self.lineup and self.lineup.outage  # waiting would not end it
+            outage = self.router and self.router.outage  # waiting would not end it
             if all(role in excused or fault == outage for role, fault in self.faults().items()):
                 return
             await self.supervise(asyncio.sleep(0.05))
@@ -170,14 +170,14 @@ async def running(
             controller = Controller(broker, policies)
             await start_thread(CONTROLLER, controller, controller.run)
         if bundle is not None:
-            shelf = Shelf(bundle, store, settings.model)
-            lineup = system.lineup = Lineup(
-                shelf, shadowing=broker.has(broker.topics.shadow_verdicts)
+            cache = BundleCache(bundle, store, settings.model)
+            router = system.router = BundleRouter(
+                cache, shadowing=broker.has(broker.topics.shadow_verdicts)
             )
-            stack.push_async_callback(lineup.close)
-            await lineup.start()
-            patience, mask = settings.patience, settings.masking
-            worker = Worker(broker, lineup, policies, patience, settings.audit_seconds, mask)
+            stack.push_async_callback(router.close)
+            await router.start()
+            seconds, mask = settings.audit_seconds, settings.masking
+            worker = Worker(broker, router, policies, settings.limits, seconds, mask)
             await stack.enter_async_context(system._role(WORKER, worker, worker.run()))
         if not settings.kafka:
             readers = {role.group: role.topics for role in (recorder, controller)}
@@ -200,8 +200,8 @@ async def running(
         def bundles() -> Bundles:
             auditor = settings.auditor_folder
             told = Bundles(store.location, str(auditor.absolute()) if auditor else None, None)
-            if system.lineup is not None:
-                told.fleets, told.fault = system.lineup.uptakes, system.lineup.fault
+            if system.router is not None:
+                told.fleets, told.fault = system.router.statuses, system.router.fault
             return told
 
         await stack.enter_async_context(front.serving(system.faults, bundles, backing))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 
 class Extent(Struct, frozen=True, array_like=True):
-    """The records under the key `name` from `first` up to `end`, in a partition of `checkpoints`."""
+    """The records with the key `name` from `first` up to `end`, in a partition of `checkpoints`."""
 
     name: str
     partition: int

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from confluent_kafka import KafkaError, Message
 
-from forewarn.schemas.events import Event, LabelEvent
+from forewarn.schemas.events import Decision, Event, LabelEvent
 from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.spans import Span
@@ -47,6 +47,7 @@ class Ingest:
             for linger in (0, _LINGER_MS)
         )
         self.topics = broker.topics
+        self._refusal = broker.refusal
         self._undelivered = 0
 
     async def keep_polling(self) -> None:
@@ -60,21 +61,30 @@ class Ingest:
         """Returns once the broker has them all. After BrokerUnavailable it may have some."""
         for event in events if self.mask else ():
             self.mask.apply(event)
-        records = list(to_records(events, self.topics))
+        if not all(isinstance(event, Decision) for event in events):  # a stop always has room
+            self._need_room()
+        records, steps = list(to_records(events, self.topics)), self.topics.steps
         asked = -1
-        if ask is not None and records:
-            place = (self.topics.steps, run_key(events[-1].fleet, events[-1].run_id))
-            asked = max(at for at, record in enumerate(records) if record[:2] == place)
+        if ask is not None:
+            last = (e for e in reversed(events) if not isinstance(e, LabelEvent))
+            place = (steps, next((run_key(e.fleet, e.run_id) for e in last), None))
+            asked = max((at for at, one in enumerate(records) if one[:2] == place), default=-1)
         began = time.time_ns()
         await self._deliver(records, ask, asked)
         TRACING.ingested(events, began)
 
-    async def publish_spans(self, spans: Sequence[Span]) -> None:
-        await self._deliver([(self.topics.steps, *one) for one in span_records.to_records(spans)])
+    async def publish_spans(self, spans: Sequence[Span], ask: Ask | None = None) -> None:
+        self._need_room()
+        records = [(self.topics.steps, *one) for one in span_records.to_records(spans)]
+        await self._deliver(records, ask, len(records) - 1)
 
     async def publish_record(self, topic: str, key: bytes, value: bytes) -> None:
         """For one of our own, which has been on that topic before."""
         await self._deliver([(topic, key, value)])
+
+    def _need_room(self) -> None:
+        if refusal := self._refusal():
+            raise BrokerUnavailable(refusal)
 
     async def _deliver(
         self, records: Sequence[tuple[str, bytes, bytes]], ask: Ask | None = None, asked: int = -1
@@ -93,9 +103,9 @@ class Ingest:
             if (error is not None or not left) and not answer.done():
                 answer.set_result(error)
 
-        send = (self._bulk if ask is None else self._prompt).send
+        send = (self._prompt if ask and ask.fleet is None else self._bulk).send
         for at, (topic, key, value) in enumerate(records):
-            header = msgspec.json.encode(ask) if at == asked else None
+            header = msgspec.json.encode(ask) if ask and at == asked else None
             send(topic, key, value, on_delivery, ask=header)
             self._undelivered += len(value)
         try:

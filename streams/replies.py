@@ -6,7 +6,7 @@ import math
 import random
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from confluent_kafka import KafkaException, TopicPartition
@@ -17,6 +17,7 @@ from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka.broker import Broker, BrokerUnavailable
 
 WAITING_ASKS = 20_000
+RECEIPT_SECONDS = 10
 _POLL_SECONDS = 0.2
 _TRY_SECONDS = 3
 _LAST_SECONDS = 2
@@ -35,25 +36,33 @@ class Replies:
         self._broker = broker
         self._ingest = ingest
         self._partition = random.randrange(broker.partitions[broker.topics.replies])
-        self._waiting: dict[bytes, asyncio.Queue[Reply]] = {}
+        self._waiting: dict[bytes, Callable[[Reply], None]] = {}
         self._deadlines: set[asyncio.Timeout] = set()
         self._closes = math.inf
         self._loop = asyncio.get_running_loop()
         self._stopping = threading.Event()
 
+    def receipt(self, fleet: str, received: Callable[[], None]) -> Ask:
+        """For the caller to publish. `received` is called once, also if no reply comes in time."""
+        ask = Ask(uuid.uuid4().hex, self._partition, RECEIPT_SECONDS, fleet=fleet)
+
+        def over(_: object = None) -> None:
+            if self._waiting.pop(ask.id.encode(), None):
+                timer.cancel()
+                received()
+
+        self._waiting[ask.id.encode()], timer = over, self._loop.call_later(ask.seconds, over)
+        return ask
+
     async def ask(
-        self,
-        events: Sequence[Event],
-        seconds: float,
-        paused_by: str | None = None,
-        *,
-        bound: bool = False,
+        self, events: Sequence[Event], seconds: float, paused_by: str | None = None
     ) -> Reply:
         """Publishes the events, and asks about the last. Raises BrokerUnavailable."""
         if self.fault or len(self._waiting) >= WAITING_ASKS:
             raise BrokerUnavailable(f"the gateway cannot ask: {self.fault or 'too many wait'}")
-        ask = Ask(uuid.uuid4().hex, self._partition, seconds, paused_by, bound)
-        replies = self._waiting[ask.id.encode()] = asyncio.Queue()
+        ask = Ask(uuid.uuid4().hex, self._partition, seconds, paused_by)
+        replies: asyncio.Queue[Reply] = asyncio.Queue()
+        self._waiting[ask.id.encode()] = replies.put_nowait
         reply, deadline = None, asyncio.timeout_at(min(self._loop.time() + seconds, self._closes))
         try:
             with contextlib.suppress(TimeoutError):
@@ -96,11 +105,11 @@ class Replies:
                     self.fault = None
             while not self._stopping.is_set():
                 message = consumer.poll(_POLL_SECONDS)
-                if message is None or (replies := self._waiting.get(message.key() or b"")) is None:
+                if message is None or (receive := self._waiting.get(message.key() or b"")) is None:
                     continue
                 with contextlib.suppress(ValueError):
                     reply = _REPLY.decode(message.value() or b"")
-                    self._loop.call_soon_threadsafe(replies.put_nowait, reply)
+                    self._loop.call_soon_threadsafe(receive, reply)
         finally:
             consumer.close()
 

@@ -1,6 +1,5 @@
 """`forewarn`, with acknowledgements moved before delivery. Nothing else is changed or delayed."""
 
-from typing import Any
 from unittest import mock
 
 from confluent_kafka import Consumer, TopicPartition
@@ -8,17 +7,9 @@ from confluent_kafka import Consumer, TopicPartition
 from forewarn.cli import main
 from forewarn.streams.kafka.consumer import BatchConsumer
 from forewarn.streams.kafka.record import Record
-from forewarn.streams.worker.progress import Progress
+from forewarn.streams.worker.partition import Partition
 
-_cut, _read = Progress.cut, BatchConsumer._read
-
-
-def cut_without_waiting(progress: Progress, *arguments: Any) -> None:
-    """A record counts as finished once it is taken."""
-    _cut(progress, *arguments)
-    while progress._cut:
-        progress._cut[0].outstanding = 0
-        _cut(progress, *arguments)
+_read = BatchConsumer._read
 
 
 def read_and_commit(role: BatchConsumer, consumer: Consumer) -> list[Record]:
@@ -31,7 +22,8 @@ def read_and_commit(role: BatchConsumer, consumer: Consumer) -> list[Record]:
 
 if __name__ == "__main__":
     with (
-        mock.patch.object(Progress, "cut", cut_without_waiting),
+        # A record counts as finished once it is taken.
+        mock.patch.object(Partition, "finished", property(lambda p: p.order.position)),
         mock.patch.object(BatchConsumer, "_read", read_and_commit),
     ):
         main(prog_name="forewarn")

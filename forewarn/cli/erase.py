@@ -1,8 +1,9 @@
 """`forewarn erase`."""
 
+import asyncio
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -10,9 +11,13 @@ import msgspec
 from forewarn.cli import options
 from forewarn.cli.decide import on_gateway
 from forewarn.cli.history import history_settings
-from forewarn.cli.output import print_json
+from forewarn.cli.output import print_json, warn
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.wording import counted
+
+if TYPE_CHECKING:
+    from forewarn.history.store import History
+    from forewarn.settings import Settings
 
 
 @click.command()
@@ -52,6 +57,8 @@ def erase(
         with settings.open_history(create=False) as history:
             fleets = None if fleet is None else [fleet]
             erased = erasure.erase(history, subject=subject, run_id=run_id, fleets=fleets)
+            if not settings.kafka and settings.broker_folder.is_dir():
+                _erase_from_log(settings, history)
     if as_json:
         print_json(erased)
     elif erased.runs or erased.dead_letters:
@@ -59,3 +66,24 @@ def erase(
         click.echo(f"Erased {counted(erased.runs, 'run')} and {letters}.")
     else:
         click.echo("History held nothing under that name, and will record nothing under it.")
+
+
+def _erase_from_log(settings: "Settings", history: "History") -> None:
+    from forewarn.history.erasure import Ledger
+    from forewarn.serving.bundle import load_bundle
+    from forewarn.serving.stages.decode import Decoder
+    from forewarn.streams.kafka.broker import embedded
+    from forewarn.streams.worker.bundles.cache import BundleCache
+    from forewarn.streams.worker.bundles.router import BundleRouter
+    from forewarn.streams.worker.recovery.erasing import erase_from_log
+
+    ledger = Ledger(history)
+    ledger.refresh()
+    router = BundleRouter(BundleCache(load_bundle(), settings.open_store(), settings.model))
+    with embedded(settings.topic_prefix, settings.broker_folder) as broker:
+        job = erase_from_log(broker, router, settings.limits, Decoder(settings.masking, ledger))
+        if unread := asyncio.run(job):
+            warn(
+                f"{counted(unread, 'record')} that a crash left unread may still hold its text: "
+                "the next `forewarn up` finishes and erases them"
+            )

@@ -72,7 +72,7 @@ def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
         "history": system.history and system.history.name,
         "bundle": system.bundle and system.bundle.id,
         "model": system.bundle and system.bundle.model,
-        "promoted": system.lineup and system.lineup.promoted,
+        "promoted": system.router and system.router.promoted,
     }
     if as_json:
         print_json(facts)
@@ -90,7 +90,7 @@ def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"  Auditor  {system.bundle.manifest.kind}, bundle {system.bundle.id}")
         if system.bundle.model:
             click.echo(f"  Model    {system.bundle.model}")
-    for fleet, bundle in system.lineup.promoted.items() if system.lineup else ():
+    for fleet, bundle in system.router.promoted.items() if system.router else ():
         click.echo(f"  Promoted bundle {bundle} for the fleet {fleet!r}")
 
 

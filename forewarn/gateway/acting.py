@@ -49,8 +49,7 @@ class Acting:
         way: Way = "gate" if len(events) <= CARRIED_EVENTS else "events"
         release = self._throttle.admit(Counter(e.fleet for e in events), len(body), way, calls=1)
         try:
-            paused_by, bound = request.query.get("paused_by"), "decide" not in request[GRANT].scopes
-            reply = await self._replies.ask(events, seconds, paused_by, bound=bound)
+            reply = await self._replies.ask(events, seconds, request.query.get("paused_by"))
             if reply.answer is None:
                 raise BrokerUnavailable("the worker gave no answer about the step")
         except BrokerUnavailable:

@@ -20,6 +20,7 @@ from forewarn.access.keyring import Keyring
 from forewarn.access.needs import NEEDS
 from forewarn.gateway.door import DENIED, bearer, secret_of
 from forewarn.gateway.http import read_body
+from forewarn.gateway.pacing import Pacer
 from forewarn.gateway.throttle import Throttle, Throttled
 from forewarn.gateway.tls import Certificate
 from forewarn.schemas import limits
@@ -75,10 +76,10 @@ _SIGNALS = (
 
 class Otlp:
     def __init__(
-        self, ingest: Ingest, keyring: Keyring | None = None, throttle: Throttle | None = None
+        self, ingest: Ingest, keyring: Keyring | None, throttle: Throttle, pacer: Pacer
     ) -> None:
         self._keyring = keyring or Keyring()
-        self._throttle = throttle or Throttle()
+        self._throttle, self._pacer = throttle, pacer
         self._ingest = ingest
         self._advised_at = self._content_logged_at = -float("inf")
 
@@ -174,9 +175,10 @@ class Otlp:
             return read_spans(signal.items(request), self._ingest.mask)
 
         reading = read() if len(body) < _INLINE_BYTES else await asyncio.to_thread(read)
-        release = self._throttle.admit(vet_spans(grant, reading.spans), len(body))
+        counts = vet_spans(grant, reading.spans)
+        release = self._throttle.admit(counts, len(body))
         try:
-            await self._ingest.publish_spans(reading.spans)
+            await self._pacer.publish(reading.spans, counts, len(body), self._ingest.publish_spans)
         finally:
             release()
         empty = sum(span.lacks_content for span in reading.spans)

@@ -19,6 +19,7 @@ from forewarn.gateway.http import errors_as_json, json_response, read_body
 from forewarn.gateway.messages import Bundles, Health, Problem, Receipt, RefusedEvent
 from forewarn.gateway.openapi import description
 from forewarn.gateway.origins import confine, guard
+from forewarn.gateway.pacing import Pacer
 from forewarn.gateway.queries import Queries
 from forewarn.gateway.reading import Lanes
 from forewarn.gateway.throttle import Throttle
@@ -45,10 +46,12 @@ class Gateway:
         query_seconds: float = QUERY_SECONDS,
         keyring: Keyring | None = None,
         throttle: Throttle | None = None,
+        has_workers: Callable[[], bool] = lambda: True,
     ) -> None:
         self._throttle = throttle or Throttle()
         self._acting = Acting(ingest, replies, self._throttle)
-        self.otlp = otlp.Otlp(ingest, keyring, self._throttle)
+        self._pacer = Pacer(replies, self._throttle, has_workers)
+        self.otlp = otlp.Otlp(ingest, keyring, self._throttle, self._pacer)
         self._ingest = ingest
         self.lanes = Lanes(history)
         self._queries = Queries(history, query_seconds)
@@ -89,7 +92,7 @@ class Gateway:
                 counts[event.fleet] = counts.get(event.fleet, 0) + 1
         release = self._throttle.admit(counts, len(body))
         try:
-            await self._ingest.publish(events)
+            await self._pacer.publish(events, counts, len(body), self._ingest.publish)
         finally:
             release()
         metrics.EVENTS.labels("accepted").inc(len(events))

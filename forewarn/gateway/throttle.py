@@ -22,6 +22,7 @@ MODEST_RATE = 100
 """A backlog holds no fleet to fewer events a second."""
 ACCOUNTS = 20_000
 """Fleets beyond these share one."""
+GUARDING_SECONDS = 600
 # What is left over is for people's decisions, which have no account.
 WAITING_BYTES = UNDELIVERED_BYTES - 8 * 2**20
 WAITING_CALLS = WAITING_ASKS - 1_000
@@ -77,6 +78,13 @@ class Throttle:
         self._bytes = self._calls = 0
         self._share = math.inf
         self._reviewed_at, self._lag = clock(), 0.0
+        self._gated_at = -math.inf
+
+    @property
+    def is_guarding(self) -> bool:
+        """Whether the gate is in use, or a fleet relies on it."""
+        recent = self._clock() - self._gated_at < GUARDING_SECONDS
+        return recent or any(p.mode != "shadow" for p in self._policies.fleets.values())
 
     def check(self, fleet: str, way: Way = "events", size: int = 0, calls: int = 0) -> _Account:
         """Raises Throttled. By itself it takes nothing, and can spare a request's parsing."""
@@ -95,14 +103,14 @@ class Throttle:
             seconds = max(1, math.ceil(min(over / rate, 86_400)))
             if rate == limit:
                 told = f"is over its limit of {rate:,g} events a second"
-                raise self._refusal(fleet, "rate", told, seconds)
+                raise self.refusal(fleet, "rate", told, seconds)
             told = f"is held to {rate:,.0f} events a second while the workers catch up"
-            raise self._refusal(fleet, "backlog", told, min(seconds, 2 * REVIEW_SECONDS))
+            raise self.refusal(fleet, "backlog", told, min(seconds, 2 * REVIEW_SECONDS))
         # Nobody holds more than is left for the others, and a first request always finds room.
         if account.bytes and account.bytes + size > WAITING_BYTES - self._bytes:
-            raise self._refusal(fleet, "bytes", "has its share of the bytes that wait for Kafka", 1)
+            raise self.refusal(fleet, "bytes", "has its share of the bytes that wait for Kafka", 1)
         if calls and account.calls >= WAITING_CALLS - self._calls:
-            raise self._refusal(fleet, "calls", "has its share of the gate calls that may wait", 1)
+            raise self.refusal(fleet, "calls", "has its share of the gate calls that may wait", 1)
         return account
 
     def admit(
@@ -123,6 +131,7 @@ class Throttle:
             account.calls += calls
             self._bytes += part
         self._calls += calls
+        self._gated_at = self._clock() if calls else self._gated_at
 
         def release() -> None:
             for account, _, part in parts:
@@ -152,6 +161,6 @@ class Throttle:
                 del accounts[key]
             account.taken = 0
 
-    def _refusal(self, fleet: str, cause: str, told: str, seconds: int) -> Throttled:
+    def refusal(self, fleet: str, cause: str, told: str, seconds: int) -> Throttled:
         THROTTLED.labels(fleet if fleet in self._policies.fleets else "", cause).inc()
         return Throttled(f"the fleet {fleet!r} {told}", seconds)

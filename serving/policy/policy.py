@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from forewarn.schemas.events import Step
 from forewarn.schemas.fields import Arm, Mode
 from forewarn.schemas.topics import run_key
-from forewarn.streams.acting.rules import UNAUDITED, Response, Rule
+from forewarn.serving.policy.rules import UNAUDITED, Response, Rule
 from forewarn.serving.stages.tasks import Allowed
 
 CONTROLLER = "controller"

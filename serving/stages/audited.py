@@ -20,7 +20,8 @@ def of(run: Run, attempt: int, bundle_id: str) -> Audited:
     """A run keeps the bundle that it began with, in its later attempts too."""
     if (audited := run.audited.get(attempt)) is None:
         earlier = run.audited.get(attempt - 1)
-        audited = run.audited[attempt] = Audited(earlier.bundle if earlier else bundle_id)
+        audited = run.audited[attempt] = Audited(earlier.bundle if earlier else "")
+    audited.bundle = audited.bundle or bundle_id
     return audited
 
 

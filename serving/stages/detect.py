@@ -1,4 +1,4 @@
-"""Steps become verdicts and findings. The auditor and the rules each look, whatever the other says."""
+"""Steps become verdicts and findings. The auditor and the rules look independently."""
 
 import asyncio
 import logging
@@ -62,7 +62,9 @@ async def detect(
                 verdict.status = "alarm"
                 findings = await _explain(run, prefix, step, verdict, policy, deadline)
         if step.phase == "done":
-            prefix.note(step, verdict.score, approved_steps(run, step.attempt) if run.alarms else ())
+            prefix.note(
+                step, verdict.score, approved_steps(run, step.attempt) if run.alarms else ()
+            )
         seen.note(audited, audit, verdict)
         if policy.rules or verdict.score is None:
             findings = _by_policy(audited, step, verdict, policy) + findings

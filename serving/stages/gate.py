@@ -48,7 +48,9 @@ def answer(
         if life.state == "raised" and (mode != "shadow" or now - life.since < SHADOW_WAIT_SECONDS):
             return None
     # A warning goes out with one step: its own if that is asking, and else the first that does.
-    warnings = {n: life for n, life in lives.items() if is_warning(life) and life.attempt == attempt}
+    warnings = {
+        n: life for n, life in lives.items() if is_warning(life) and life.attempt == attempt
+    }
     for life in warnings.values():
         if life.warned_at is None:
             life.warned_at = life.step if life.step in asking else step

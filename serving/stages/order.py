@@ -142,10 +142,9 @@ def _release(order: Order, attempt: int, tasks: list[Task]) -> None:
     while order.held and order.next in order.held:
         _let_out(order, order.next, order.incomplete, tasks)
         order.next += 1
-    count = order.end
-    if count is not None and 0 <= count <= order.next and not order.held:
-        if order.digests.done >= count - order.first:
-            _close(order, attempt, tasks)
+    count = -1 if order.end is None or order.held else order.end
+    if 0 <= count <= order.next and order.digests.done >= count - order.first:
+        _close(order, attempt, tasks)
 
 
 def _let_out(order: Order, number: int, incomplete: bool, tasks: list[Task]) -> None:

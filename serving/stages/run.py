@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.digests import Digests
+from forewarn.schemas.fields import Arm, Mode
 from forewarn.schemas.records import Verdict
 from forewarn.serving.stages.alarm_states import State
 from forewarn.serving.stages.prefix import Prefix
@@ -52,6 +53,7 @@ class Audited(Struct, array_like=True, gc=False):
     """What the auditor has seen of one attempt. The rest is enough to restore `prefix`."""
 
     bundle: str
+    """Its id. After a rebuild it is empty until the attempt's first verdict."""
     tags: dict[str, str] | None = None
     starts: tuple[int, ...] = ()
     """The places of its own `start`, and of those of the attempts that it took over from."""
@@ -84,8 +86,8 @@ class AlarmLife(Struct, array_like=True, gc=False):
     """Those that stood. `by`, `reason`, `mode` and `arm` are of the last."""
     by: str | None = None
     reason: str | None = None
-    mode: Literal["pilot", "enforce"] | None = None
-    arm: Literal["control", "treated"] | None = None
+    mode: Mode | None = None
+    arm: Arm | None = None
     warned_at: int | None = None
     """The gated step with which its warning went out."""
 
@@ -140,7 +142,7 @@ class Run(Struct, array_like=True, eq=False, gc=False):
         return self.alarms is not None and self.alarms.stop is not None
 
     def tags(self, attempt: int) -> dict[str, str]:
-        return (audited := self.audited.get(attempt)) and audited.tags or {}
+        return ((audited := self.audited.get(attempt)) and audited.tags) or {}
 
 
 pack = msgspec.msgpack.Encoder(enc_hook=lambda _prefix: None).encode

@@ -1,22 +1,28 @@
 """The controller role: it answers each alarm with a decision, on the run's own log."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 import msgspec
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from forewarn.schemas.records import Alarm
-from forewarn.streams import metrics
-from forewarn.streams.acting.decider import Decider
+from forewarn.schemas.records import Intervention
 from forewarn.serving.policy.policy import Policies
+from forewarn.serving.stages.decide import CountedAlarm
+from forewarn.streams import metrics
+from forewarn.streams.acting.decider import MINUTE, Decider
 from forewarn.streams.ingest import to_records
-from forewarn.streams.kafka.broker import Broker
-from forewarn.streams.kafka.consumer import BatchConsumer
+from forewarn.streams.kafka.broker import OUTAGE_SECONDS, Broker, BrokerUnavailable
+from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
 from forewarn.streams.kafka.producer import require_delivery
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.roles import CONTROLLER
 from forewarn.streams.telemetry.tracing import TRACING
 
-_ALARM = msgspec.json.Decoder(Alarm)
+_ALARM = msgspec.json.Decoder(CountedAlarm)
+_INTERVENTION = msgspec.json.Decoder(Intervention)
+_TRY_SECONDS = 3
 
 
 class Controller(BatchConsumer):
@@ -24,6 +30,22 @@ class Controller(BatchConsumer):
         super().__init__(broker, CONTROLLER, [broker.topics.alarms], linger=0.02)
         self._policies = policies
         self._decider = Decider()
+
+    def joined(self) -> None:
+        """Counts the last minute's interventions, so that `max_per_minute` does not start again."""
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                with contextlib.closing(self.broker.consumer(CONTROLLER)) as consumer:
+                    earlier = sorted(self._last_minute(consumer), key=lambda one: one.time)
+                break
+            except (KafkaException, TimeoutError) as error:
+                if time.monotonic() > deadline:
+                    raise BrokerUnavailable(f"the controller cannot read: {error}") from None
+                if self.stopping.wait(0.2):
+                    raise Interrupted from None
+        for one in earlier:
+            self._decider.recall(one, self._policies.of(one.fleet))
 
     def handle(self, records: list[Record]) -> None:
         decisions = []
@@ -33,8 +55,23 @@ class Controller(BatchConsumer):
             except (ValueError, RecursionError):
                 continue  # the recorder makes it a dead letter
             policy, began = self._policies.of(alarm.fleet), time.time_ns()
-            decisions.append(self._decider.decide(alarm, policy, time.monotonic()))
+            decisions.append(self._decider.decide(alarm, policy, time.time()))
             metrics.DECISIONS.labels(decisions[-1].action).inc()
             TRACING.decided(decisions[-1], began)
         for topic, key, value in to_records(decisions, self.broker.topics):
             self.producer.send(topic, key, value, require_delivery)
+
+    def _last_minute(self, consumer: Consumer) -> Iterator[Intervention]:
+        topic, since = self.broker.topics.interventions, round(1000 * (time.time() - MINUTE))
+        places = [TopicPartition(topic, n, since) for n in range(self.broker.partitions[topic])]
+        firsts = [at for at in consumer.offsets_for_times(places, _TRY_SECONDS) if at.offset >= 0]
+        ends = {at.partition: consumer.get_watermark_offsets(at, _TRY_SECONDS)[1] for at in firsts}
+        consumer.assign(firsts)
+        while ends:
+            if (message := consumer.poll(_TRY_SECONDS)) is None or message.error():
+                raise TimeoutError(f"{topic} gave no records")
+            record = Record.of(message)
+            if record.offset + 1 >= ends.get(record.partition, 0):
+                ends.pop(record.partition, None)
+            with contextlib.suppress(ValueError, RecursionError):
+                yield _INTERVENTION.decode(record.value)

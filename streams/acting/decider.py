@@ -59,9 +59,9 @@ class Decider:
         origin = alarm_origin(earlier.alarm_id)
         rules = (UNAUDITED, *(rule.name for rule in policy.rules))
         acted = (earlier.by, earlier.state) == (CONTROLLER, "requested")
-        if origin and origin.source not in rules and acted:
-            if earlier.action not in ("none", "notify"):
-                self._acted[earlier.fleet].setdefault(earlier.alarm_id, earlier.time.timestamp())
+        acted &= earlier.action not in ("none", "notify")
+        if acted and origin and origin.source not in rules:
+            self._acted[earlier.fleet].setdefault(earlier.alarm_id, earlier.time.timestamp())
 
     def _spend(self, alarm: CountedAlarm, policy: Policy, now: float) -> str | None:
         """Counts an intervention, or names the cap that it would pass."""

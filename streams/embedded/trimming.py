@@ -70,13 +70,15 @@ class Trimmer:
         """The first offset of the first batch that someone still needs."""
         place, recent = partition.place, self._limits.recent_seconds
         topic, number = place
+        # What is kept only for being recent is not kept through an erasure.
+        lately = max(now - recent, self._log.partitions["erasures", 0].written)
         recorded = max(self._commits(RECORDER, place), default=0)
         bookmark = self._bookmark(number)
         match topic:
             case "erasures":
                 end = 0
             case "replies":
-                end = partition.written_since(math.inf if stopping else now - recent)
+                end = partition.written_since(math.inf if stopping else lately)
             case "steps":
                 end = min(recorded, bookmark.steps, *self._commits(WORKER, place))
             case "verdicts":
@@ -95,7 +97,7 @@ class Trimmer:
                 overdue = partition.written_since(now - self._limits.webhook_seconds)
                 end = min(recorded, max(posted, overdue))
                 if topic == "interventions":  # a controller that starts counts these for its caps
-                    end = min(end, partition.written_since(now - recent))
+                    end = min(end, partition.written_since(lately))
             case _:
                 end = recorded
         return partition.at(end).first

@@ -47,6 +47,9 @@ class BatchConsumer(ABC):
         It may return the rest of its work, which runs while the next batch is read and handled.
         """
 
+    def joined(self) -> None:  # noqa: B027
+        """The role has been given its partitions, and has read nothing of them yet."""
+
     def run(self) -> None:
         consumer, thread = self.broker.consumer(self.group), ThreadPoolExecutor(1, self._role)
         behind: tuple[list[Record], Future[None]] | None = None
@@ -73,6 +76,7 @@ class BatchConsumer(ABC):
         self.stopping.set()
 
     def _joined(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        self.joined()
         self.fault = None
 
     def _left(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:

@@ -22,7 +22,8 @@ SETTLE_HOLDS = 3
 # The keys of their summaries. No run has such a key, since a fleet's name is not empty.
 _TRACE, _TRANSCRIPT = "/trace/", "/transcript/"
 _encode = msgspec.json.Encoder().encode
-_read_trace, _read_transcript = (msgspec.json.Decoder(kind).decode for kind in (Trace, Transcript))
+_read_trace = msgspec.json.Decoder(Trace).decode
+_read_transcript = msgspec.json.Decoder(Transcript).decode
 
 
 class _Open(Struct):

@@ -9,8 +9,8 @@ from msgspec.structs import asdict, replace
 
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.spans import Names, Span, SpanKind
+from forewarn.streams.spans.fragments import digest, fragments, merged
 from forewarn.streams.spans.records import RECORD_BYTES, Fragment, Passage, in_lots
-from forewarn.streams.spans.fragments import digest, merged, fragments
 
 KNOWN_SPANS = 2_000
 """So many of a trace's latest spans can be found as ancestors."""
@@ -138,9 +138,7 @@ class Trace(Struct, omit_defaults=True):
             line.append(node)
             name = node.parent
         if name is not None and all(node.kind != "agent" for node in line):
-            around = [
-                node for node in self.agents.values() if node.start <= span.start <= node.end
-            ]
+            around = [node for node in self.agents.values() if node.start <= span.start <= node.end]
             line += around if len(around) == 1 else []
         return line
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from forewarn.schemas.events import End, Event, Start, Step
 from forewarn.schemas.fields import to_moment
 from forewarn.schemas.spans import Call
-from forewarn.streams.spans.records import Passage, Fragment
 from forewarn.streams.spans.fragments import digest
+from forewarn.streams.spans.records import Fragment, Passage
 
 RECENT_STEPS = 256
 """A fragment is matched with so many of the latest steps."""

@@ -71,10 +71,9 @@ class Partition:
         """For an attempt that has none yet."""
         return self.pins.get(run.key) or self._context.router.of(run.names[0]).id
 
-    def apply(self, run: Run, task: Begin | Retag | Close, *, with_prefix: bool) -> None:
+    def apply(self, run: Run, task: Begin | Retag | Close) -> None:
         bundle_id = self.bundle_id(run)
-        bundle = self._context.router.cache.loaded(bundle_id) if with_prefix else None
-        audited.apply(run, task, bundle_id, bundle)
+        audited.apply(run, task, bundle_id, self._context.router.cache.loaded(bundle_id))
 
     def erase(self) -> list[Run]:
         """Forgets the text of erased runs, but for that of the live ones that it returns.

@@ -10,6 +10,7 @@ from forewarn.streams import metrics
 from forewarn.streams.asks import Ask, Reply, read_ask
 from forewarn.streams.bookmark import write_bookmark
 from forewarn.streams.kafka.record import Record
+from forewarn.streams.spans.records import SpanTimer
 from forewarn.streams.worker.context import WorkerContext
 from forewarn.streams.worker.jobs import Jobs
 from forewarn.streams.worker.partition import Partition
@@ -17,6 +18,7 @@ from forewarn.streams.worker.stages.decode import decode
 from forewarn.streams.worker.stages.detect import DetectStage
 from forewarn.streams.worker.stages.emit import EmitStage, Positions
 from forewarn.streams.worker.stages.messages import Barrier, Erase, Replied, Restore
+from forewarn.streams.worker.timers import Timer
 
 QUEUED_BYTES = 16 * 2**20
 UNDELIVERED_RECORDS = 20_000
@@ -55,9 +57,11 @@ class Pipeline:
             if record.ask and (ask := read_ask(record.ask)) and ask.fleet is not None:
                 self._jobs.start(self._give_receipt(ask, ask.fleet))
 
-    def add(self, partition: Partition) -> None:
+    def add(self, partition: Partition, *, erase: bool) -> None:
         """It serves at once. Each of its open runs waits only for its own prefix."""
         self.partitions[partition.number] = partition
+        if erase:
+            self.erase(partition)
         for run in list(partition.runs.live.values()):
             if opened := [Restore(n) for n, seen in run.audited.items() if seen.open]:
                 self.detect.submit(partition, run, opened, _now_in(partition))
@@ -83,7 +87,7 @@ class Pipeline:
         """Writes the timers that are due, and returns their number."""
         count, partitions = 0, self.partitions.values()
         for partition in partitions:
-            timers = [
+            timers: list[Timer | SpanTimer] = [
                 *partition.order.due_timers(now, partition.log_start),
                 *partition.order.spans.due_timers(now),
                 *partition.decide.due_timers(now),

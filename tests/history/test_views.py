@@ -40,8 +40,8 @@ def test_each_record_is_seen_once(history):
         ]
     found = rows(history, "SELECT * FROM runs WHERE fleet = 'once' ORDER BY run_id")
     assert [(r["task"], r["steps"], r["alarms"], r["success"], r["status"]) for r in found] == [
-        (run.start.task, len(run.steps), int(bool(alarm)), run.outcome.success, "finished")
-        for run, _, alarm in audits
+        (run.start.task, len(run.steps), len(alarms), run.outcome.success, "finished")
+        for run, _, alarms in audits
     ]
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from forewarn.schemas.events import End, Start, Step
 from forewarn.schemas.payloads import read_events
+from forewarn.serving.stages.decode import Decoder
 from forewarn.streams.spans.fold import Spans
 from forewarn.streams.worker.limits import RunLimits
 from tests.support.spans import TRACE, SpanLog, answers, asks, chat, root, says, span, tool
@@ -29,7 +30,7 @@ def test_any_order_within_the_hold_gives_the_same_run(spans, copies):
     log.wait(60)
     assert (log.start.run_id, log.start.task, log.steps) == (TRACE, "Settle it", STEPS)
     assert {step.agent for step in log.of(Step)} == {"clerk"}
-    assert [(end.status, end.steps) for end in log.of(End)] == [("finished", 4)]
+    assert [end.status for end in log.of(End)] == ["finished"]
 
 
 @given(st.permutations([FIRST, *TOOLS, LAST]))
@@ -135,12 +136,14 @@ def test_a_sub_agent_s_names_stay_its_own():
     log = SpanLog(idle_seconds=100).send(TOOLS[0], tool(21, None, 1, "x", at=6, parent=20), helper)
     log.wait(15).send(TOOLS[1], root()).wait(80)
     assert {s.run_id: s.parent_run_id for s in log.of(Start)} == {TRACE: None, "child": TRACE}
-    assert {end.run_id: end.steps for end in log.of(End)} == {TRACE: 2, "child": 1}
+    assert {end.run_id for end in log.of(End)} == {TRACE, "child"}
+    assert sorted(step.run_id for step in log.of(Step)) == [TRACE, TRACE, "child"]
 
 
 def test_a_web_server_s_span_ends_the_run_beneath_it():
     web = span(99, {"http.route": "/"}, at=0, seconds=9, parent=None)
-    assert [end.steps for end in SpanLog().send(*WHOLE[:4], web).wait(41).of(End)] == [4]
+    log = SpanLog().send(*WHOLE[:4], web).wait(41)
+    assert (log.steps, type(log.events[-1])) == (STEPS, End)
 
 
 def test_a_step_has_the_arguments_that_ran():
@@ -174,12 +177,22 @@ def test_a_large_trace_leaves_by_degrees_and_in_order(count, size):
     assert [step[1]["amount"] - 100 for step in log.wait(5).steps] == list(range(count))
 
 
-def test_folding_the_log_again_gives_the_same_steps_and_all_is_forgotten_in_time():
-    log = SpanLog().send(FIRST).wait(15).send(*WHOLE).wait(50)
-    assert log.fold.oldest(10**6) == 0
-    again = Spans(RunLimits())
-    assert [e for record in log.records for e in again.take(record, 12345).events] == log.events
-    assert log.wait(700).fold.oldest(10**6) == 10**6
+@pytest.mark.parametrize("seconds", [5, 15, 50])
+def test_a_saved_fold_goes_on_as_the_live_one_and_in_time_holds_nothing(seconds):
+    straight, cut = (SpanLog().send(FIRST).wait(seconds) for _ in range(2))
+    saved, cut.fold = cut.fold.save(), Spans(RunLimits(), cut.runs, Decoder())
+    cut.fold.load(saved, cut.now)
+    assert cut.send(*WHOLE).wait(50).events == straight.send(*WHOLE).wait(50).events
+    assert cut.steps == STEPS and TRACE.encode() not in cut.fold.save()
+
+
+def test_a_session_that_rests_overnight_keeps_its_task_and_every_step():
+    names = {"forewarn.run_id": "claim"}
+    log = SpanLog(idle_seconds=100).send(*WHOLE, resource=names).wait(200)
+    log.runs.summaries.forget("closed", 10**9)
+    later = [*ANSWERED, says("assistant", "Done."), says("user", "Good morning")]
+    log.send(chat(5, later, "Done.", trace="cd" * 16), resource=names).wait(11)
+    assert (log.start.task, log.steps) == ("Settle it", [*STEPS, "Good morning", "Done."])
 
 
 def test_a_backlog_holds_no_more_than_its_limit():

@@ -5,8 +5,8 @@ import json
 import re
 from pathlib import Path
 
-from forewarn.settings import Settings, load_settings
 from forewarn.serving.policy.policy import Policy
+from forewarn.settings import Settings, load_settings
 from tests.support.processes import forewarn, json_lines
 from tests.support.runs import event
 

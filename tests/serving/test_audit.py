@@ -1,14 +1,12 @@
-import asyncio
-import dataclasses
-from datetime import UTC, datetime
-
 import pytest
 
 from forewarn.schemas.runs import Run
-from forewarn.serving.audit import Check, audit_runs, audit_steps
+from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
 from forewarn.serving.manifest import Calibration, Scope
-from forewarn.serving.prefix import Prefix
+from forewarn.serving.model_auditor import ModelSettings
+from forewarn.serving.policy.policy import Policies, Policy
+from forewarn.serving.policy.rules import Rule
 from tests.support.auditors import obedient_bundle
 from tests.support.runs import event, make_runs, undisturbed
 
@@ -23,7 +21,7 @@ def audit(*results, bundle=None, **start):
 
 
 def test_an_auditor_that_only_scores_blames_the_steepest_rise():
-    _, verdicts, alarm = audit(0.05, 0.45, 0.5, 0.6, 0.9, tags=["job-7"])
+    _, verdicts, (alarm,) = audit(0.05, 0.45, 0.5, 0.6, 0.9, tags=["job-7"])
     assert [v.status for v in verdicts] == ["continue"] * 3 + ["alarm"] * 2
     assert (alarm.step, alarm.blamed_step, alarm.agent) == (3, 1, "a1")
     assert "tool1" in alarm.reason
@@ -42,9 +40,8 @@ def test_a_step_that_cannot_be_judged_is_never_continue(result, cause):
 
 
 def test_an_auditor_that_hangs_meets_its_deadline():
-    bundle = obedient_bundle()
-    check = Check(Prefix(bundle, event("start")), event("step", step=0, result="hang"))
-    ((verdict, _),) = asyncio.run(audit_steps(bundle, [check], datetime.now(UTC), deadline=0.01))
+    runs = [Run(event("start"), [event("step", step=0, result="hang")])]
+    ((_, (verdict,), _),) = audit_runs(obedient_bundle(), runs, ModelSettings(seconds=0.01))
     assert (verdict.status, verdict.cause) == (
         "unaudited",
         "the auditor gave no answer within 0.01 s",
@@ -61,14 +58,19 @@ def test_a_calibration_holds_for_its_fleet_and_version_alone(start, calibrated):
     assert verdict.calibrated is calibrated
 
 
-def test_a_run_that_began_under_another_bundle_is_not_calibrated():
-    promise = Calibration(promise="confident", far=0.05, scopes=(Scope("default"),))
-    bundle = obedient_bundle(calibration=promise)
-    run, (verdict,), _ = audit(0.1, bundle=bundle)
-    prefix = Prefix(dataclasses.replace(bundle, id="b2"), run.start)
-    assert prefix.calibrated
-    prefix.recall(run.steps[0], verdict)
-    assert not prefix.calibrated
+def test_one_run_s_fault_leaves_the_others_of_its_batch_audited():
+    def run(name, result):
+        return Run(event("start", name), [event("step", name, step=0, result=result)])
+
+    audits = audit_runs(obedient_bundle(), [run("a", 0.1), run("b", "raise"), run("c", 0.2)])
+    assert [audit.verdicts[0].score for audit in audits] == [0.1, None, 0.2]
+
+
+def test_a_fleet_s_rules_alarm_beside_the_auditor():
+    policies = Policies({"default": Policy(rules=(Rule("odd", "step % 2 == 1"),))})
+    run = audit(0.1, 0.1, 0.9, 0.9).run
+    (found,) = audit_runs(obedient_bundle(), [run], policies=policies)
+    assert [(a.step, a.source) for a in found.alarms] == [(1, "odd"), (2, "obedient"), (3, "odd")]
 
 
 def test_a_verdict_does_not_depend_on_later_steps_or_the_outcome():

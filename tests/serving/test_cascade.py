@@ -5,7 +5,6 @@ import contextlib
 import json
 import random
 import shutil
-from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -14,15 +13,14 @@ from prometheus_client import REGISTRY
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Start, Step
 from forewarn.schemas.runs import Run
-from forewarn.serving.audit import Check, audit_runs, audit_steps
+from forewarn.serving.audit import audit_runs
 from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.bundle import DEFAULT_BUNDLE, Bundle, load_bundle, save_bundle
 from forewarn.serving.cascade.auditor import Cascade
 from forewarn.serving.cascade.picking import ROUND, Picking
 from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
-from forewarn.serving.prefix import Prefix
 from forewarn.serving.rules import ScoreHistory
-from tests.support.auditors import Obedient, manifest
+from tests.support.auditors import Obedient, Stepper, manifest
 from tests.support.chat_server import chat_server, says
 from tests.support.flow import fitted, order
 from tests.support.models import judge_of, while_connected
@@ -83,15 +81,11 @@ def resumed(bundle, run, known, pending=False):
     """The results for the steps after `known`, which come as a rebuild gives them."""
 
     async def audit():
-        prefix, results = Prefix(bundle, run.start), []
-        prefix.inherit(run.steps[:known], whole=True)
+        take, results = Stepper(bundle, run.start, run.steps[:known]), []
         for step in run.steps[known:]:
             asked = [msgspec.structs.replace(step, phase="pending")] * 2 * pending
             for check in (*asked, step):
-                prefix.open_alarm = None
-                ((verdict, alarm),) = await audit_steps(
-                    bundle, [Check(prefix, check)], datetime.now(UTC)
-                )
+                verdict, alarm = await take(check)
                 if check is step or pending:
                     results.append((verdict.score, alarm and (alarm.blamed_step, alarm.reason)))
         return results

@@ -7,7 +7,6 @@ from forewarn.schemas.events import Start, Step
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import Bundle
-from forewarn.serving.prefix import Prefix
 from forewarn.serving.rules import FRESH, Rule, Scaling, ScoreHistory, StepThresholds
 from tests.support.auditors import Obedient, manifest
 
@@ -37,15 +36,6 @@ def test_a_rule_over_history_alarms_on_scores_that_stay_high():
     rule = over_the_mean(1 / (1 + math.exp(-0.5)))
     assert audited(rule, [0.1, 0.1, 0.9, 0.1])[1].alarm is None
     assert audited(rule, [0.1, 0.7, 0.6, 0.7])[1].alarm.step == 3
-
-
-def test_a_rebuilt_prefix_has_the_trail_of_the_live_one():
-    bundle, audit = audited(over_the_mean(1), [0.2, "refuse", 0.6, 0.1])
-    prefix = Prefix(bundle, audit.run.start)
-    for step, verdict in zip(audit.run.steps, audit.verdicts, strict=True):
-        prefix.recall(msgspec.structs.replace(step, phase="pending"), verdict)
-        prefix.recall(step, verdict)
-    assert prefix.trail == FRESH.after(0.2).after(0.6).after(0.1)
 
 
 def test_verdicts_carry_the_scaled_score_and_the_rule_reads_it():

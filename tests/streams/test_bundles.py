@@ -13,14 +13,14 @@ from forewarn.serving.auditor import Blame
 from forewarn.serving.bundle import Bundle, save_bundle
 from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
 from forewarn.serving.store import BundleStore
-from forewarn.streams.worker import router as lineups
-from forewarn.streams.worker import scheduler, shadows
-from forewarn.streams.worker.bundles.router import BundleRouter
+from forewarn.streams.worker.bundles import router, shadows
 from forewarn.streams.worker.bundles.cache import BundleCache
+from forewarn.streams.worker.bundles.router import BundleRouter
+from forewarn.streams.worker.stages import detect
 from forewarn.training.promotion import go_back, promote
 from tests.support.auditors import Obedient, manifest, obedient_bundle
 from tests.support.runs import event
-from tests.support.tenure import append, output, run_async, until, worker
+from tests.support.worker import append, output, run_async, until, worker
 
 OWN = "b1"
 
@@ -54,11 +54,11 @@ class Shop:
         return done.shadow if shadow else done.bundle
 
     @contextlib.asynccontextmanager
-    async def worker(self, **patience):
+    async def worker(self, **limits):
         self.router = BundleRouter(BundleCache(obedient_bundle(), self.store, ModelSettings()))
         await self.router.start()
         try:
-            async with worker(self.broker, None, router=self.router, **patience) as hands:
+            async with worker(self.broker, None, router=self.router, **limits) as hands:
                 yield hands
         finally:
             await self.router.close()
@@ -79,8 +79,8 @@ class Shop:
 def shop(broker, tmp_path, monkeypatch):
     kinds = {"obedient": Obedient, "stuck": Stuck, "remote": Remote}
     monkeypatch.setattr(bundles, "_loader", lambda kind: lambda *_: kinds[kind](batch_size=1))
-    monkeypatch.setattr(lineups, "FOLDER_SECONDS", 0.02)
-    monkeypatch.setattr(lineups, "FIRST_RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(router, "FOLDER_SECONDS", 0.02)
+    monkeypatch.setattr(router, "FIRST_RETRY_SECONDS", 0.02)
     return Shop(broker, tmp_path)
 
 
@@ -130,7 +130,7 @@ async def test_a_pin_outlasts_a_worker_that_commits_before_it_reaches_the_run(br
 @run_async
 async def test_a_bundle_is_released_with_its_last_run_and_a_lost_one_is_replaced(broker, shop):
     first = shop.promote("first")
-    async with shop.worker(closed_seconds=0) as hands:
+    async with shop.worker() as hands:
         append(broker, *begun("short"))
         await hands.take_all()
         second = shop.promote("second")
@@ -138,9 +138,6 @@ async def test_a_bundle_is_released_with_its_last_run_and_a_lost_one_is_replaced
         await asyncio.sleep(0.1)
         assert set(shop.router.cache.ids) == {first, second}
         append(broker, event("end", "short", steps=1), *begun("long"))
-        await hands.take_all()
-        hands.tenure.write_timers()
-        await until(lambda: len(output(broker, "steps")) == 6)
         await hands.take_all()
         await until(lambda: set(shop.router.cache.ids) == {second})
         await hands.commit()
@@ -191,12 +188,11 @@ async def test_a_model_serves_once_it_answers_and_is_disconnected_after(shop):
 
 @run_async
 async def test_a_stuck_bundle_takes_no_slot_of_another_fleet(broker, shop, monkeypatch):
-    monkeypatch.setattr(scheduler, "CONCURRENT_BATCHES", 2)
+    monkeypatch.setattr(detect, "CONCURRENT_BATCHES", 2)
     shop.promote("slow", fleet="slow", kind="stuck")
     append(broker, *(e for n in range(5) for e in begun(f"s{n}", fleet="slow")), *begun("quick"))
     async with shop.worker() as hands:
-        for record in await hands.records():
-            await hands.tenure.take(record)
+        await hands.fetch()
         await until(lambda: shop.named() == {"quick": {OWN}})
 
 
@@ -214,7 +210,7 @@ async def test_a_stuck_shadow_holds_nothing_up_and_is_given_up(broker, shop, mon
         assert len(output(broker, "verdicts")) == 10
         assert output(broker, "shadow-verdicts") == []
         shop.router.shadows["default"].auditor.released.set()
-        await until(lambda: not hands.tenure.scheduler.shadows.load)
+        await until(lambda: not hands.pipeline.detect.shadows.load)
         await until(lambda: shop.named("shadow-verdicts").keys() == {"short", "long"})
     await until(lambda: given_up("rebuild") > before[1])
     assert (given_up("overload"), given_up("rebuild")) == (before[0] + 1, before[1] + 1)

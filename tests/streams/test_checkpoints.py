@@ -1,140 +1,142 @@
-"""A rebuild from a checkpoint gives what the whole log gives."""
+"""What a checkpoint spares a rebuild, and what it must not hold."""
 
-import random
+import asyncio
 
 import msgspec
-import pytest
 
+from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.ids import alarm_id
 from forewarn.schemas.tombstones import run_digest
-from forewarn.streams.worker import checkpoints
-from forewarn.streams.worker.carrying import carry
-from forewarn.streams.worker.checkpoints import Log
-from forewarn.streams.worker.timers import TIMER_KEY, Timer
-from tests.support.auditors import obedient_bundle
+from forewarn.serving.bundle import Bundle
+from forewarn.serving.manifest import Calibration, Scope
+from forewarn.serving.rules import FRESH, ScoreHistory
+from forewarn.streams.worker.recovery import parts
+from tests.support import spans
+from tests.support.auditors import Obedient, manifest
+from tests.support.memory import Worker, in_memory
 from tests.support.runs import event
-from tests.support.tenure import append, output, run_async, worker
-from tests.support.topics import produce
+from tests.support.worker import run_async
 
-PATIENCE = {"gap_bytes": 20_000}
-
-
-@pytest.fixture(autouse=True)
-def _small(monkeypatch):
-    monkeypatch.setattr(checkpoints, "SAVING_BYTES", 1_000)
-    monkeypatch.setattr(checkpoints, "_PIECE_BYTES", 200)
+LONG = [event("start", task="t"), event("step", step=0), event("step", step=1, result=0.9)]
+PAUSE = event("decision", alarm_id=alarm_id(LONG[-1], "obedient"), action="pause")
 
 
-def state(partition):
-    def of(run):
-        orders = run.orders and (list(run.orders.pauses), run.orders.halt, run.orders.decided)
-        live = not run.order.closed and run.prefix
-        found = live and run.findings and {a: f[:3] for a, f in run.findings.by_id.items()}
-        prefix = live and (run.prefix.state, run.prefix.open_alarm, run.prefix.truncated)
-        return run.order, run.last, run.tags, orders, found, prefix
-
-    return {key: of(run) for key, run in partition.runs.items()}
+async def traffic(w, name, count=20):
+    for run in (f"{name}{n}" for n in range(count)):
+        await w.send(event("start", run), event("step", run, step=0), event("end", run, steps=1))
 
 
-async def traffic(hands, name, alongside):
-    """Runs that come, go and are forgotten, and share their records with `alongside`."""
-    records = []
-    for n, other in enumerate(alongside):
-        own = [event("start", f"{name}{n}", task="x" * 4_000), event("end", f"{name}{n}", steps=0)]
-        records.append((None, msgspec.json.encode([*own, other])))
-    produce(hands.broker.servers, "t.steps", records, partition=0)
-    await hands.take_all()
-    runs = hands.tenure.partitions[0].runs
-    over = [
-        Timer(type="expire", run=key, mark=run.last)
-        for key, run in runs.items()
-        if key[1].startswith(name) or (key[0], key[1], key[2] + 1) in runs
-    ]
-    produce(hands.broker.servers, "t.steps", [(TIMER_KEY, msgspec.json.encode(over))], partition=0)
-    await hands.take_all()
-
-
-def long_lived(seed):
-    chance, lives = random.Random(seed), []
-    for name in ("paused", "stopped", "gapped", "heir", "closed"):
-        steps = [event("step", name, step=n, result=0.9 if n == 2 else 0.1) for n in range(6)]
-        life = [event("start", name, task=name, tags={"job": name}), *steps]
-        alarm = alarm_id(steps[2], "obedient")
-        if action := {"paused": "pause", "stopped": "stop"}.get(name):
-            life.append(event("decision", name, alarm_id=alarm, action=action))
-        elif name == "gapped":
-            del life[2]
-        elif name == "heir":
-            life.append(event("start", name, attempt=1, from_step=2))
-            life.append(event("step", name, attempt=1, step=2, result=0.2))
-        else:
-            life.append(event("end", name, steps=6))
-        lives.append(life)
-    while lives := [life for life in lives if life]:
-        yield chance.choice(lives).pop(0)
-
-
-@pytest.mark.parametrize("seed", range(2))
-@run_async
-async def test_runs_are_rebuilt_alike_from_checkpoint_to_checkpoint(broker, seed):
-    events, written = list(long_lived(seed)), set()
-    for at in range(0, len(events) + 14, 14):
-        async with worker(broker, obedient_bundle(), **PATIENCE) as hands:
-            partition = hands.tenure.partitions[0]
-            if at:
-                assert partition.checkpoint.id in written
-                assert state(partition) == before  # noqa: F821
-            copies = [events[0]] * 14
-            await traffic(hands, f"brief{at}-", (events[at : at + 14] + copies)[:14])
-            await carry(partition, hands.kit)
-            written.add((await hands.commit()).checkpoint.id)
-            before = state(partition)  # noqa: F841
-    assert len(written) == 4
-
-    async with worker(broker, bundle := obedient_bundle(), **PATIENCE) as hands:
-        partition = hands.tenure.partitions[0]
-        log = await Log.open(hands.kit, 0, partition.checkpoint)
-        assert b"brief" not in b"".join([r.value async for r in log.steps(0, partition.position)])
-        assert [run.key[1] for run in partition.paused] == ["paused"]
-        append(broker, event("start", "heir", attempt=2, from_step=3))
-        append(broker, event("step", "heir", attempt=2, step=3))
-        await hands.take_all()
-    assert bundle.auditor.scored == [("heir", 3, ["", 0, 1, 2])]
+def needed(w):
+    """All that the last commit points to."""
+    names = {part.name.encode() for part in w.partition.bookmark.parts.values()}
+    return b"".join(r.value for r in w.kafka.topics["t.checkpoints"] if r.key in names)
 
 
 @run_async
-async def test_a_lost_checkpoint_costs_only_reading(broker, monkeypatch):
-    async with worker(broker, obedient_bundle()) as hands:
-        await traffic(hands, "brief", list(long_lived(0)))
-        monkeypatch.setattr(checkpoints.Checkpoint, "pieces", lambda _: [b"damaged"])
-        await carry(hands.tenure.partitions[0], hands.kit)
-        assert (await hands.commit()).checkpoint
-        before = state(hands.tenure.partitions[0])
-    async with worker(broker, obedient_bundle()) as hands:
-        assert hands.tenure.partitions[0].checkpoint is None
-        assert state(hands.tenure.partitions[0]) == before
+async def test_a_rebuild_reads_no_closed_run_and_still_knows_their_copies(monkeypatch):
+    monkeypatch.setattr(parts, "_RECORD_BYTES", 200)
+    async with in_memory() as w:
+        await w.send(*LONG, PAUSE)
+        for turn in range(33):
+            await traffic(w, f"brief{turn}-")
+            await w.checkpoint()
+        assert len(w.partition.bookmark.parts) <= 2 + 5
+        before, w.kafka.read_count = len(w.output("verdicts")), 0
+        await w.restart()
+        for turn in range(33):
+            await traffic(w, f"brief{turn}-")
+        assert (w.kafka.read_count, len(w.output("verdicts"))) == (0, before)
+        assert await w.gate(event("step", step=2)) == "pause"
+        assert w.bundle.auditor.scored[-1] == ("r", 2, ["t", 0, 1])
 
 
 @run_async
-async def test_an_erased_run_keeps_its_pause_and_none_of_its_text(broker):
-    step = event("step", step=0, result=0.9, message="private")
-    pause = event("decision", alarm_id=alarm_id(step, "obedient"), action="pause", reason="private")
-    erased = {}
-    async with worker(broker, obedient_bundle(), erased=erased) as hands:
-        await traffic(hands, "brief", [event("start", task="private"), step, pause])
-        partition = hands.tenure.partitions[0]
-        assert "private" in repr(state(partition))
-        erased[run_digest("default", "r")] = (await hands.records())[-1].timestamp
-        partition.forget_erased()
-        assert "private" not in repr(state(partition))
-        await carry(partition, hands.kit)
-        assert "private" not in repr(
-            (await Log.open(hands.kit, 0, partition.checkpoint)).checkpoint
-        )
-    # With no commit, the next worker goes through the whole log again.
-    async with worker(broker, bundle := obedient_bundle(), erased=erased) as hands:
-        append(broker, event("step", step=1))
-        await hands.take_all()
-        assert [run.key[1] for run in hands.tenure.partitions[0].paused] == ["r"]
-    assert bundle.auditor.scored == [("r", 1, [""])]
-    assert len(output(broker, "alarms")) == 1
+async def test_a_lost_checkpoint_costs_only_reading(caplog):
+    async with in_memory() as w:
+        await w.send(*LONG, PAUSE)
+        await w.checkpoint()
+        w.kafka.topics["t.checkpoints"][-1] = None
+        await w.restart()
+        assert await w.gate(event("step", step=2)) == "pause"
+        assert "without its checkpoint" in caplog.text
+
+
+@run_async
+async def test_one_that_is_cut_while_the_auditor_works_has_that_work():
+    async with in_memory() as w:
+        w.append(event("start"), event("step", step=0, result="hang"), LONG[-1])
+        await w.read()
+        writing = asyncio.create_task(w.checkpoint())
+        await asyncio.sleep(0.05)
+        w.append(event("step", step=2))
+        await w.read()
+        w.bundle.auditor.released.set()
+        await writing
+        assert (w.partition.bookmark.steps, w.kafka.commit[0]) == (1, 2)
+        await w.restart()
+        assert await w.gate(event("step", step=3)) is None, "its alarm waits for a decision"
+        assert w.bundle.auditor.scored[-1] == ("r", 3, ["", 0, 1, 2])
+
+
+@run_async
+async def test_a_new_attempt_takes_over_from_a_closed_one_and_from_the_one_before():
+    async with in_memory() as w:
+        await w.send(*LONG, event("end", steps=2))
+        await w.checkpoint()
+        await w.send(event("start", attempt=1, from_step=1), event("step", attempt=1, step=1))
+        await w.checkpoint()
+        w.kafka.topics["t.steps"][:] = [None] * len(w.kafka.topics["t.steps"])
+        await w.restart()
+        await w.send(event("start", attempt=2, from_step=2), event("step", attempt=2, step=2))
+        assert w.bundle.auditor.scored[-1] == ("r", 2, ["t", 0, 1])
+        assert not any(incomplete for (incomplete,) in w.output("verdicts", "incomplete"))
+
+
+@run_async
+async def test_an_erased_run_keeps_its_pause_and_none_of_its_text():
+    secret, erased = {"message": "private", "result": 0.9, "tool": "private"}, {}
+    async with in_memory(erased=erased) as w:
+        for run in ("r", "closed"):
+            await w.send(event("start", run, task="private"), event("step", run, step=0, **secret))
+        await w.send(event("step", step=2, **secret), event("end", "closed", steps=1))
+        alarm = alarm_id(event("step", step=0), "obedient")
+        await w.send(event("decision", alarm_id=alarm, action="pause", reason="private"))
+        for key, value in spans.records(spans.tool(1, "c", "private", "private")):
+            w.kafka.send("t.steps", key, value)
+        await w.send()
+        await w.checkpoint()
+        before = w.kafka.commit
+        assert needed(w).count(b"private") > 8
+        erased |= {run_digest("default", run): w.kafka.now for run in ("r", "closed", spans.TRACE)}
+        assert w.checkpoints.is_due()
+        await w.checkpoint()
+        assert b"private" not in needed(w)
+        w.kafka.now += 1
+        for commit in (w.kafka.commit, before, (-1, "")):
+            w.kafka.commit = commit
+            await w.restart()
+            await w.send()
+            reply = await w.ask(event("step", step=len(w.output("replies")) + 5, phase="pending"))
+            assert reply.answer.action == "pause" and b"private" not in msgspec.json.encode(reply)
+            assert w.bundle.auditor.scored[-1][2] == [""]
+        assert len(w.output("alarms")) == 2
+
+
+@run_async
+async def test_a_rebuilt_prefix_has_its_scores_and_under_another_bundle_no_promise():
+    promise = Calibration(promise="confident", far=0.05, scopes=(Scope("default"),))
+    described = manifest(promise, rule=ScoreHistory(1, (0.0,) * 20, 9))
+    async with in_memory(bundle=Bundle("b1", described, Obedient())) as w:
+        scores = enumerate([0.2, "refuse", 0.6, 0.1])
+        await w.send(event("start"), *(event("step", step=n, result=s) for n, s in scores))
+        await w.commit()
+        other = Worker(bundle=Bundle("b2", described, Obedient()), kafka=w.kafka)
+        other.context.router.cache.obtain = lost
+        for worker, calibrated in ((w, True), (other, False)):
+            prefix = (await worker.restart()).partition.runs.live["default/r"].audited[0].prefix
+            assert prefix.trail == FRESH.after(0.2).after(0.6).after(0.1)
+            assert prefix.calibrated is calibrated
+
+
+async def lost(_):
+    raise ForewarnError("the store has no such bundle")

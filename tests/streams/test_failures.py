@@ -1,4 +1,4 @@
-from forewarn.streams.worker.failures import Failures
+from forewarn.streams.worker.stages.failures import Failures
 
 
 def test_an_auditor_fails_on_several_runs_and_only_for_a_while():

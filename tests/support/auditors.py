@@ -1,11 +1,17 @@
 """An auditor that does as its steps tell it."""
 
 import asyncio
+from datetime import UTC, datetime
 
 from forewarn.serving.auditor import Auditor, Unaudited
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.manifest import Calibration, Manifest
+from forewarn.serving.policy.policy import Policies
 from forewarn.serving.rules import Threshold
+from forewarn.serving.stages.detect import detect
+from forewarn.serving.stages.prefix import Prefix
+from forewarn.serving.stages.run import Audited, Run
+from forewarn.serving.stages.tasks import Audit
 
 
 class Obedient(Auditor):
@@ -50,3 +56,17 @@ def obedient_bundle(batch_size=256, calibration=None):
 
 def load(folder, manifest):
     return Obedient()
+
+
+class Stepper:
+    """Gives one run's steps to the detect stage, however often, after those it has `known`."""
+
+    def __init__(self, bundle, start, known=()):
+        self.bundle, self.seen = bundle, Audited(bundle.id, prefix=Prefix(bundle, start))
+        for step in known:
+            self.seen.prefix.skip(step)
+
+    async def __call__(self, step):
+        batch = [(Run("default/r"), self.seen, Audit(step, 0, False))]
+        ((verdict, findings),) = await detect(self.bundle, batch, Policies(), datetime.now(UTC), 30)
+        return verdict, next(iter(findings), None)

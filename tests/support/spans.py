@@ -3,16 +3,21 @@
 import json
 
 import msgspec
+from msgspec.structs import replace
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from forewarn.schemas.events import Start, Step
 from forewarn.schemas.otlp import wire
 from forewarn.schemas.otlp.reader import read_spans
+from forewarn.serving.stages import order
+from forewarn.serving.stages.decode import Decoder
+from forewarn.serving.stages.run import Order, Run
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.spans.fold import Spans
-from forewarn.streams.spans.records import KEY, Parcel, to_records
+from forewarn.streams.spans.records import KEY, PARCELS, Parcel, Passage, to_records
 from forewarn.streams.worker.limits import RunLimits
+from forewarn.streams.worker.runs import Runs
 
 TRACE = "ab" * 16
 SECOND = 10**9
@@ -100,11 +105,16 @@ def read(body):
     return read_spans(wire.spans_of(request))
 
 
+def records(*spans):
+    return to_records(read(traces(*spans)).spans)
+
+
 class SpanLog:
     """Every record of the worker's own reaches the log twice, as it may after a crash."""
 
-    def __init__(self, **patience):
-        self.fold, self.now = Spans(RunLimits(**patience)), 0
+    def __init__(self, **limits):
+        self.runs, self.now = Runs(), 0
+        self.fold = Spans(RunLimits(**limits), self.runs, Decoder())
         self.records, self.events, self.refused = [], [], []
 
     def send(self, *spans, resource=()):
@@ -120,7 +130,7 @@ class SpanLog:
     def wait(self, seconds):
         for _ in range(seconds):
             self.now += 1
-            if timers := self.fold.due_timers(self.now, 10**9, False, may_end=False):
+            if timers := self.fold.due_timers(self.now):
                 for _ in range(2):
                     self._append(KEY, msgspec.json.encode(Parcel(timers)))
         return self
@@ -143,8 +153,12 @@ class SpanLog:
     def _append(self, key, value):
         assert len(value) < 10**6
         self.records.append(Record("t", 0, len(self.records), key, value, 0))
-        passages, events, refused = self.fold.take(self.records[-1], self.now)
-        self.events += events
+        out, refused = self.fold.take(PARCELS.decode(value), self.records[-1], self.now)
         self.refused += refused
-        for record in [*to_records(passages)] * 2:
+        for event in [one for one in out if not isinstance(one, Passage)] * 2:
+            run = self.runs.live.setdefault(name := f"{event.fleet}/{event.run_id}", Run(name))
+            event = replace(event)
+            if order.take(run.orders.setdefault(0, Order()), event, 0, []) != "copy":
+                self.events.append(event)
+        for record in [*to_records(one for one in out if isinstance(one, Passage))] * 2:
             self._append(*record)

@@ -129,9 +129,7 @@ class Assignment:
                 if number >= context.broker.partitions[topic]:  # partitions have been added
                     context.broker.partitions.update(await context.scanner.partition_counts())
                 partition, checkpoints = await rebuild(context, number, self._jobs)
-            self.pipeline.add(partition)
-            if checkpoints.lacks_erasures:
-                self.pipeline.erase(partition)
+            self.pipeline.add(partition, erase=checkpoints.lacks_erasures)
             partition.jobs.start(checkpoints.keep_writing(self.pipeline))
         del self._taking[number]
         if self.numbers is not None:

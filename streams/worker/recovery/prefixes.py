@@ -70,7 +70,9 @@ class Restorer:
     def restore(self, queue: RunQueue, attempt: int) -> bool:
         """Says whether that is done at once. If not, the run is given to `go_on` when it is."""
         seen = queue.run.audited[attempt]
-        if not (seen.starts or seen.steps) and (b := self._context.router.cache.loaded(seen.bundle)):
+        if not (seen.starts or seen.steps) and (
+            b := self._context.router.cache.loaded(seen.bundle)
+        ):
             Restoration(seen, b, ()).finish()
             return True
         name = queue.partition, seen.bundle

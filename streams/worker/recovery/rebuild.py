@@ -38,7 +38,10 @@ _read_verdict = msgspec.json.Decoder(FullVerdict).decode
 
 
 class _Verdicts:
-    """Those of earlier workers, read some way ahead of the steps. The first with an id stands."""
+    """Those of earlier workers, read some way ahead of the steps.
+
+    Of two with one id the later counts, since it is from the worker that went on to commit.
+    """
 
     def __init__(self, records: AsyncIterator[Record]) -> None:
         self.unused: dict[str, FullVerdict] = {}
@@ -52,7 +55,7 @@ class _Verdicts:
                 return
             with contextlib.suppress(ValueError, RecursionError):  # the recorder's dead letter
                 verdict = _read_verdict(record.value)
-                self.unused.setdefault(verdict.id, verdict)
+                self.unused[verdict.id] = verdict
 
     def take(self, audit: Audit) -> FullVerdict | None:
         verdict = self.unused.pop(verdict_id(audit.step), None)
@@ -113,14 +116,13 @@ def _recall(
     partition: Partition, run: Run, work: Work, record: Record, known: _Verdicts, now: float
 ) -> None:
     if isinstance(work, Audit):
-        verdict, attempt = known.take(work), work.step.attempt
-        seen = run.audited.get(attempt) or audited.of(run, attempt, partition.bundle_id(run))
-        audited.note(seen, work, verdict)
+        verdict = known.take(work)
+        audited.note(audited.of(run, work.step.attempt, ""), work, verdict)
         if verdict is not None and verdict.raised:
             findings, verdict.raised = verdict.raised, None
             raise_alarms(run, verdict, findings)
     elif isinstance(work, Begin | Retag | Close):
-        partition.apply(run, work, with_prefix=False)
+        audited.apply(run, work, "", None)
     elif isinstance(work, Question):  # it may still be waiting for a decision
         partition.decide.take(run, work._replace(ends=record.timestamp + work.ask.seconds), now)
     elif isinstance(work, Answer | Expiry):

@@ -51,7 +51,7 @@ class DetectStage:
         self._together = Lanes(jobs, self._shape, self._audit)
         self._alone = Lanes(jobs, lambda bundle: (1, self._shape(bundle)[1]), self._audit)
         self._failures: defaultdict[str, Failures] = defaultdict(Failures)
-        self._asked_at = -GATED_SECONDS
+        self._asked_at = -float("inf")
 
     def submit(self, partition: Partition, run: Run, works: Sequence[Work], record: Record) -> None:
         queue = partition.queues.get(run)
@@ -93,9 +93,11 @@ class DetectStage:
             work, record, _ = queue.work[0]
             if (type(work) is Audit and work.refusal is None) or type(work) is Restore:
                 attempt = work.step.attempt if type(work) is Audit else work[0]  # type: ignore
-                seen = run.audited.get(attempt) or audited.of(run, attempt, partition.bundle_id(run))
-                if seen.prefix is None and not self._restorer.restore(queue, attempt):
-                    break
+                seen = run.audited.get(attempt)
+                if seen is None or seen.prefix is None:
+                    seen = audited.of(run, attempt, partition.bundle_id(run))
+                    if not self._restorer.restore(queue, attempt):
+                        break
                 if type(work) is Audit and (prefix := seen.prefix) is not None:
                     lanes = self._alone if queue.alone or prefix.damaged else self._together
                     lanes.add(prefix.bundle, queue, queue.asks > 0)
@@ -113,7 +115,7 @@ class DetectStage:
     def _hand_on(self, queue: RunQueue, work: Work, record: Record) -> None:
         partition, run = queue.partition, queue.run
         if isinstance(work, Begin | Retag | Close):
-            partition.apply(run, work, with_prefix=True)
+            partition.apply(run, work)
             self.shadows.follow(run, work)
         elif isinstance(work, Audit):
             seen = audited.of(run, work.step.attempt, partition.bundle_id(run))

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-
-
 BATCHES = 10
 RUNS = 3
 # It lapses, since a load balancer that obeys /healthz would never send the step that clears it.

@@ -172,7 +172,9 @@ class OrderStage:
             return
         # An event stands even for a run that is yet to come. A person is told of a wrong name.
         if (run := self._runs.find(key) if ask else self._find_or_begin(key)) is None:
-            unknown = Reply(refusal="its run is over and forgotten, or was never seen", unknown_run=True)
+            unknown = Reply(
+                refusal="its run is over and forgotten, or was never seen", unknown_run=True
+            )
             outputs.append(Replied(ask, unknown) if ask else event)
             return
         ended = False

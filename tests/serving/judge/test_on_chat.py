@@ -37,7 +37,8 @@ def audit(server, bundle, *answers):
     left = list(answers)
     server.asked.clear()
     server.answer = lambda _: left.pop(0) if len(left) > 1 else left[0]
-    return next(audit_runs(bundle, [RUN], server.settings))
+    found = next(audit_runs(bundle, [RUN], server.settings))
+    return found.run, found.verdicts, found.alarm
 
 
 def blames(step=0, agent="a0", reason="It lied"):

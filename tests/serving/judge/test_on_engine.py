@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -10,13 +9,13 @@ from transformers import AutoTokenizer
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import Run
-from forewarn.serving.audit import Check, audit_runs, audit_steps
+from forewarn.serving.audit import audit_runs
 from forewarn.serving.auditor import Unaudited
 from forewarn.serving.engines.interface import Reply
 from forewarn.serving.model_auditor import ModelSettings
-from forewarn.serving.prefix import Prefix
 from forewarn.serving.remote import engine_pool
 from infra.triton.local import TRIAL_MODEL
+from tests.support.auditors import Stepper
 from tests.support.models import (
     judge_of,
     stock_logprobs,
@@ -68,11 +67,10 @@ def test_a_pending_step_and_a_rebuild_leave_the_later_scores_as_they_are(tiny, t
     bundle, run = judge_of(tiny, tmp_path, threshold=1), make_runs("f")[0]
 
     async def audit():
-        prefix, scores = Prefix(bundle, run.start), []
-        prefix.recall(run.steps[0], None)
+        take, scores = Stepper(bundle, run.start, run.steps[:1]), []
         for step in run.steps[1:]:
             for one in (msgspec.structs.replace(step, phase="pending", result=None), step):
-                ((verdict, _),) = await audit_steps(bundle, [Check(prefix, one)], datetime.now(UTC))
+                verdict, _ = await take(one)
                 scores.append(verdict.score)
         return scores
 

@@ -2,16 +2,17 @@ from datetime import UTC, datetime
 
 import pytest
 
-from forewarn.schemas.records import Alarm
-from forewarn.streams.acting.decider import Decider
 from forewarn.serving.policy.policy import Policy
 from forewarn.serving.policy.rules import Rule
+from forewarn.serving.stages.decide import CountedAlarm
+from forewarn.streams.acting.decider import Decider
 
 RULE = Rule("refunds", "true", "stop")
 
 
-def alarm(run="r", step=5, source="fast", attempt=0, calibrated=True):
-    return Alarm(
+def alarm(run="r", step=5, source="fast", attempt=0, calibrated=True, acted=0):
+    return CountedAlarm(
+        acted=acted,
         id=f"{run}.{attempt}.{step}.{source}",
         fleet="f",
         run_id=run,
@@ -66,8 +67,8 @@ def test_the_cap_on_a_run_spans_its_attempts_and_counts_a_copy_once():
     alarms = [
         alarm(attempt=0),
         alarm(attempt=0),
-        alarm(attempt=1),
-        alarm(attempt=2),
+        alarm(attempt=1, acted=1),
+        alarm(attempt=2, acted=2),
         alarm("other"),
     ]
     actions = [decider.decide(raised, policy, 0).action for raised in alarms]

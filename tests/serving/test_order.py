@@ -1,10 +1,12 @@
-import copy
-
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from forewarn.streams.worker import ordering
-from forewarn.streams.worker.ordering import Audit, Order, Refuse, expire, fold, give_up
+from forewarn.serving.stages import order as ordering
+from forewarn.serving.stages.order import give_up, rest, take
+from forewarn.serving.stages.run import Order
+from forewarn.serving.stages.tasks import Audit
 from tests.support.runs import event
 
 START = event("start", task="t")
@@ -15,20 +17,19 @@ def step(number, **fields):
 
 
 def play(*inputs):
-    order, effects = Order(), []
+    order, tasks = Order(), []
     for item in inputs:
-        order, more = item(order) if callable(item) else fold(order, item)
-        effects += more
-    return order, effects
+        item(order, 0, tasks) if callable(item) else take(order, replace(item), 0, tasks)
+    return order, tasks
 
 
 def told(*inputs):
-    """The effects in short: a step's number, with ? if it is incomplete and ! if it is refused."""
+    """The tasks in short: a step's number, with ? if it is incomplete and ! if it is refused."""
 
-    def short(effect):
-        if isinstance(effect, Audit):
-            return f"{effect.step.step}{'?' * effect.incomplete}"
-        return f"{effect.step.step}!" if isinstance(effect, Refuse) else type(effect).__name__
+    def short(task):
+        if isinstance(task, Audit):
+            return f"{task.step.step}{'!' if task.refusal else '?' * task.incomplete}"
+        return type(task).__name__
 
     return " ".join(map(short, play(*inputs)[1]))
 
@@ -37,13 +38,13 @@ def told(*inputs):
 def test_any_order_and_any_repeats_give_the_same_effects(count, data):
     events = [START, *map(step, range(count)), event("end", steps=count)]
     disturbed = data.draw(st.permutations(events + data.draw(st.lists(st.sampled_from(events)))))
-    assert play(*disturbed) == play(*events)
+    assert play(*disturbed)[1] == play(*events)[1]
     assert told(*events).split() == ["Begin", *map(str, range(count)), "Close"]
 
 
 anything = st.one_of(
     st.builds(step, st.integers(0, 6), phase=st.sampled_from(["done", "done", "pending"])),
-    st.builds(lambda n: event("start", from_step=n), st.integers(0, 3)),
+    st.shared(st.builds(lambda n: event("start", from_step=n), st.integers(0, 3))),
     st.builds(lambda n: event("end", steps=n), st.none() | st.integers(0, 7)),
     st.just(give_up),
 )
@@ -51,19 +52,11 @@ anything = st.one_of(
 
 @given(st.lists(anything, max_size=25))
 def test_whatever_happens_each_step_gets_one_verdict_a_phase(inputs):
-    order, effects = play(*inputs, expire)
+    order, effects = play(*inputs, rest)
     sent = {(i.step, i.phase) for i in inputs if hasattr(i, "phase")}
-    judged = [(e.step.step, e.step.phase) for e in effects if isinstance(e, Audit | Refuse)]
+    judged = [(e.step.step, e.step.phase) for e in effects if isinstance(e, Audit)]
     assert sorted(judged) == sorted(sent)
-    assert order.closed
-
-
-@given(st.lists(anything, max_size=12), anything)
-def test_the_fold_changes_nothing_that_it_is_given(inputs, last):
-    order, _ = play(*inputs)
-    held, before = dict(order.held), copy.copy(order)
-    last(order) if callable(last) else fold(order, last)
-    assert (order, dict(order.held)) == (before, held)
+    assert order.status != "open" and not order.held
 
 
 def test_a_gap_holds_steps_until_it_is_given_up():
@@ -103,3 +96,47 @@ def test_a_new_attempt_starts_at_from_step():
 def test_a_run_holds_a_limited_number_of_steps(monkeypatch):
     monkeypatch.setattr(ordering, "HELD_STEPS_PER_RUN", 2)
     assert told(START, step(1), step(2), step(3)) == "Begin 1? 2? 3?"
+
+
+def asked(tool="ls", **fields):
+    return event("step", tool=tool, phase="pending", **fields)
+
+
+def did(tool="ls", **fields):
+    return event("step", tool=tool, **fields)
+
+
+A, B = {"call_id": "a"}, {"call_id": "b"}
+
+
+@pytest.mark.parametrize(
+    ("steps", "numbers"),
+    [
+        ([asked(**A), asked(**B), did(**B), did(**A)], "0p 1p 0 1"),
+        ([asked(**A), asked(**A), did(**A), did(**A), asked(**A)], "0p 0"),
+        ([did(**A), asked(**A), did(**B)], "0 0p 1"),
+        ([asked(arguments=1, **A), did(**A)], "0p 0"),
+        ([asked(**A), asked("rm", **A), did("rm", **A), did(**A)], "0p 1p 0 1"),
+        ([did(result=1, **A), did(result=2, **A)], "0 1"),
+        ([asked(), asked(), did(), asked(), did()], "0p 0 1p 1"),
+        ([did(), did(), did()], "0 1 2"),
+        ([did(time=1), did(time=1), did(time=2), did("cat", time=2)], "0 1 2"),
+        ([did(), event("end"), did(), event("end")], "0 1"),
+    ],
+    ids=[
+        "parallel calls",
+        "copies",
+        "the result first",
+        "a result without its arguments",
+        "two calls with one id",
+        "one id in a loop",
+        "asking again with no id",
+        "a loop with no id",
+        "copies with a time",
+        "going on after the end",
+    ],
+)
+def test_steps_without_a_number(steps, numbers):
+    audits = [task for task in play(START, *steps)[1] if isinstance(task, Audit)]
+    assert " ".join(f"{a.step.step}{'p' * (a.step.phase == 'pending')}" for a in audits) == numbers
+    assert not any(audit.refusal for audit in audits if audit.step.phase == "done")

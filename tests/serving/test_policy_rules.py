@@ -1,8 +1,8 @@
 import pytest
 
 from forewarn.schemas.errors import ForewarnError
-from forewarn.settings import load_settings
 from forewarn.serving.policy.rules import Rule, RuleError, facts_of
+from forewarn.settings import load_settings
 from tests.support.runs import event
 
 BIG = 'tool == "refund" && arguments.amount > 500'
