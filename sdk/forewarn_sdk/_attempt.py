@@ -1,7 +1,7 @@
 """One attempt at a run: its step numbers, the orders that stand, and what was done about them."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +10,9 @@ from forewarn_sdk import _encoding
 from forewarn_sdk._orders import Answer, RunStopped
 from forewarn_sdk._outbox import Outbox
 
+# What the gate checks. Every event of one step has them alike.
+CALL_FIELDS = ("tool", "arguments", "message")
+
 
 @dataclass
 class Settings:
@@ -17,10 +20,17 @@ class Settings:
 
     outbox: Outbox
     fleet: str
-    timeout: float
-    on_fault: Literal["continue", "stop"]
+    timeout: float | None
+    on_fault: Literal["continue", "stop"] | None
     max_pause: float
     faults: int = 0
+    mode: str | None = None
+    """The fleet's, from the gate's latest answer."""
+
+    @property
+    def fleet_denies(self) -> bool:
+        """The owner has left faults to the fleet, and that is known to act on alarms."""
+        return self.on_fault is None and self.mode not in (None, "shadow")
 
 
 class Attempt:
@@ -43,7 +53,7 @@ class Attempt:
         self._reported: set[tuple[str, str]] = set()
         self._warned: set[str] = set()
 
-    def line(self, kind: str, fields: dict[str, Any]) -> bytes:
+    def line(self, kind: str, fields: dict[str, Any], whole: Collection[str] = ()) -> bytes:
         return _encoding.encode(
             {
                 "type": kind,
@@ -52,7 +62,8 @@ class Attempt:
                 "attempt": self.number,
                 "time": time.time(),
                 **fields,
-            }
+            },
+            whole,
         )
 
     def send(self, kind: str, fields: dict[str, Any]) -> None:
@@ -68,7 +79,7 @@ class Attempt:
             fields = self.open.pop(step, None)
         if fields is not None:
             outcome = {"result": _encoding.readable(result), "error": _encoding.readable(error)}
-            self.send("step", fields | outcome)
+            self.outbox.put(self.run_id, self.line("step", fields | outcome, CALL_FIELDS))
 
     def report(
         self, action: str, alarm_ids: Iterable[str], reason: str | None = None, failed: bool = False

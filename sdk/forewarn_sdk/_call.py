@@ -5,10 +5,8 @@ from typing import Any, Self
 import msgspec
 
 from forewarn_sdk import _gate
-from forewarn_sdk._attempt import Attempt
+from forewarn_sdk._attempt import CALL_FIELDS, Attempt
 from forewarn_sdk._orders import Answer, RunStopped
-
-_SAME_CALL = ("tool", "arguments", "message")
 
 
 class Call:
@@ -66,11 +64,14 @@ class Call:
         with attempt.outbox.lock:
             attempt.raise_if_halted()
             step = attempt.suspended.pop(fields.get("call_id"), None)
-            if step is not None:
-                before = attempt.open.get(step, {})
-                if any(before.get(key) != fields.get(key) for key in _SAME_CALL):
-                    attempt.close_step(step, error="Not run: the call was changed")
-                    step = None  # an approval does not pass to other arguments
+            if step is not None and _checked(attempt.open.get(step, {})) != _checked(fields):
+                attempt.close_step(step, error="Not run: the call was changed")
+                step = None  # an approval does not pass to other arguments
             self.step = attempt.take_number() if step is None else step
             attempt.open[self.step] = fields = fields | {"step": self.step}
-        return attempt.line("step", fields | {"phase": "pending"})
+        return attempt.line("step", fields | {"phase": "pending"}, CALL_FIELDS)
+
+
+def _checked(fields: dict[str, Any]) -> bytes:
+    """As JSON, in which 1, 1.0 and true differ."""
+    return msgspec.json.encode([fields.get(key) for key in CALL_FIELDS], order="sorted")

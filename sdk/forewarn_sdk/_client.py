@@ -29,7 +29,9 @@ class Forewarn:
     """A connection to a gateway. Make one for a process and fleet, and share it.
 
     `timeout` bounds a gate call that is not paused. If it gets no usable answer, the call runs
-    (`on_fault="continue"`) or the run stops (`"stop"`). A bad setting raises ValueError.
+    (`on_fault="continue"`) or the run stops (`"stop"`). By default the run stops if the gate's
+    latest answer said that the fleet is outside shadow mode, and `timeout` is then 30 s in place
+    of 2 s, to wait out a restart. A bad setting raises ValueError.
 
     `token` is a secret with the scope `ingest`, and `url_ca` a PEM file of the authority behind
     the gateway's certificate. By default they come from FOREWARN_TOKEN and FOREWARN_URL_CA.
@@ -40,8 +42,8 @@ class Forewarn:
         url: str | None = None,
         *,
         fleet: str = "default",
-        timeout: float = 2.0,
-        on_fault: Literal["continue", "stop"] = "continue",
+        timeout: float | None = None,
+        on_fault: Literal["continue", "stop"] | None = None,
         max_pause: float | None = None,
         buffer_bytes: int = 16 * 2**20,
         exit_timeout: float = 2.0,
@@ -55,9 +57,10 @@ class Forewarn:
             raise ValueError(f"url must look like {DEFAULT_URL}, got {url!r}")
         if not fleet or "/" in fleet or _encoding.name(fleet) != fleet:
             raise ValueError(f"fleet must be 1 to 256 characters and no slash, got {fleet!r}")
-        if on_fault not in ("continue", "stop"):
-            raise ValueError(f"on_fault must be 'continue' or 'stop', got {on_fault!r}")
-        if not (0 < timeout <= LONGEST_SECONDS and 0 <= exit_timeout <= LONGEST_SECONDS):
+        if on_fault not in ("continue", "stop", None):
+            raise ValueError(f"on_fault must be 'continue', 'stop' or None, got {on_fault!r}")
+        timely = timeout is None or 0 < timeout <= LONGEST_SECONDS
+        if not (timely and 0 <= exit_timeout <= LONGEST_SECONDS):
             raise ValueError("timeout must be above 0, exit_timeout 0 or more, both at most a day")
         max_pause = math.inf if max_pause is None else max_pause
         if not (max_pause >= 0 and buffer_bytes > 0):

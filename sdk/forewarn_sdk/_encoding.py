@@ -1,7 +1,7 @@
 """Turns any Python values into an event that the gateway takes. Nothing here raises."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -22,21 +22,25 @@ _LENGTHS = (EVENT_BYTES, 900_000, 400_000, 200_000, 50_000, 10_000, 1_000, 100)
 _SEQUENCES = (list, tuple, set, frozenset)
 
 
-def encode(event: dict[str, Any]) -> bytes:
-    """One JSON line, without its end. It is a snapshot, since the caller may change the values."""
+def encode(event: dict[str, Any], whole: Collection[str] = ()) -> bytes:
+    """One JSON line, without its end. It is a snapshot, since the caller may change the values.
+
+    The fields in `whole` are not cut. They must have been read back from such a line.
+    """
     try:
         line = _to_json(event)
         if len(line) <= EVENT_BYTES and not _too_deep(event, line):
             return line
     except Exception:
         pass  # a cycle, a lone surrogate or an odd key, which the slow way handles
+    cuttable = set(_CUTTABLE).difference(whole)
     for length in _LENGTHS:
         line = _to_json(
-            {k: _Pruner(length).prune(v) if k in _CUTTABLE else v for k, v in event.items()}
+            {k: _Pruner(length).prune(v) if k in cuttable else v for k, v in event.items()}
         )
         if len(line) <= EVENT_BYTES:
             return line
-    return _to_json({k: "[too large]" if k in _CUTTABLE else v for k, v in event.items()})
+    return _to_json({k: "[too large]" if k in cuttable else v for k, v in event.items()})
 
 
 def text(value: object) -> str:

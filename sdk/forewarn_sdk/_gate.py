@@ -6,6 +6,7 @@ caller does the waiting, so its deadline holds whatever becomes of the link's th
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Generator
@@ -21,7 +22,13 @@ from forewarn_sdk._orders import Answer
 
 log = logging.getLogger("forewarn_sdk")
 
+TIMEOUT_SECONDS = 2.0
 TRIES = 3
+# Before a denial that the owner did not choose, a restart of the server is waited out.
+RESTART_SECONDS = 30.0
+# A question may be lost with the worker that had it, so one try does not take all of that time.
+TRY_SECONDS = 10.0
+LONGEST_RETRY = 0.5
 RETRY_SECONDS = 0.05
 POLL_SECONDS = 25.0
 LONGEST_BACK_OFF = 2.0
@@ -62,15 +69,22 @@ class Check:
         return answer if answer and answer.action == "warn" else None
 
     def _ask_in_time(self) -> Generator[Wait, None, Answer | None]:
-        deadline = time.monotonic() + self._settings.timeout
-        for tried in range(TRIES):
-            if self._not_before >= deadline:
+        settings, began = self._settings, time.monotonic()
+        for tried in itertools.count():
+            # Asked anew each time, since a parallel call may learn of the mode or of a pause.
+            persist = settings.fleet_denies and not (self._attempt.pauses or settings.outbox.closed)
+            deadline = began + (
+                settings.timeout or (RESTART_SECONDS if persist else TIMEOUT_SECONDS)
+            )
+            if self._not_before >= deadline or (tried >= TRIES and not persist):
                 break
             if tried:
-                seconds = max(RETRY_SECONDS, self._not_before - time.monotonic())
+                rest = min(tried * RETRY_SECONDS, LONGEST_RETRY) if persist else RETRY_SECONDS
+                seconds = max(rest, self._not_before - time.monotonic())
                 yield from self._wait(Future(), min(seconds, deadline - time.monotonic()))
             if (left := deadline - time.monotonic()) <= 0:
                 break
+            left = min(left, TRY_SECONDS) if persist else left
             if answer := (yield from self._ask({"wait": f"{min(left, 60):.3f}"}, left)):
                 return answer
         return None
@@ -95,7 +109,8 @@ class Check:
                 return Answer("stop", None, reason, known), known
             query = {"wait": f"{min(left, POLL_SECONDS):.3f}"}
             query |= {"paused_by": paused_by} if paused_by else {}
-            answer = yield from self._ask(query, min(left, POLL_SECONDS + self._settings.timeout))
+            longest = POLL_SECONDS + (self._settings.timeout or TIMEOUT_SECONDS)
+            answer = yield from self._ask(query, min(left, longest))
             if answer and answer.action != "pause":
                 return answer, known
             # A gateway that answers at once, well or badly, must not be asked in a tight loop.
@@ -133,6 +148,7 @@ class Check:
             self._fault = text(error)
             return None
         outbox.acknowledge(carried)
+        self._settings.mode = answer.mode
         return answer
 
     def _wait(self, future: Future[Any], seconds: float) -> Waits:
@@ -156,6 +172,11 @@ class Check:
             faults = settings.faults
         if settings.on_fault == "stop":
             self._attempt.stop(Answer("stop", None, f"the gate did not answer: {self._fault}"))
+        elif settings.fleet_denies:
+            reason = (
+                f"the gate did not answer, and the fleet is in {settings.mode} mode, so the call"
+            )
+            self._attempt.stop(Answer("stop", None, f"{reason} is denied: {self._fault}"))
         elif faults.bit_count() == 1:  # at each doubling
             log.warning("Forewarn has let %d calls through unchecked: %s", faults, self._fault)
 

@@ -17,6 +17,7 @@ class Answer(Struct):
     alarm_ids: list[AlarmId] = []
     blamed_step: Annotated[int, Meta(ge=0)] | None = None
     expires_in: float | None = None
+    mode: str | None = None
 
     def __post_init__(self) -> None:
         if self.alarm_id is None:
@@ -30,7 +31,7 @@ class Answer(Struct):
 class RunStopped(Exception):
     """The call did not run, and no later call of this attempt will.
 
-    `alarm_id` is None when no alarm is behind it, as after a fault with `on_fault="stop"`.
+    `alarm_id` is None when no alarm is behind it, as when the gate did not answer.
     """
 
     def __init__(self, reason: str, alarm_id: str | None = None) -> None:

@@ -24,6 +24,9 @@ BATCH_BYTES = 2 * 2**20
 CARRIED_BYTES = 8 * 2**20
 # What Python spends on holding an event. It also bounds a request's number of events.
 OVERHEAD_BYTES = 200
+# The last eighth of the buffer is for runs with fewer events than this in it. A step that is
+# dropped leaves a gap, and its run's next gate call would wait for that at the worker.
+FEW_EVENTS = 16
 
 # A forked child shares these links' sockets with its parent, so it must never finalize them.
 _inherited: list[Link | None] = []
@@ -44,7 +47,7 @@ class Outbox:
     ) -> None:
         self._tls = tls
         self._url, self._headers, self._capacity = url, headers, capacity
-        self._closed = False
+        self.closed = False
         self._link: Link | None = None
         self._start_empty()
 
@@ -67,9 +70,10 @@ class Outbox:
     def put(self, run_id: str | None, line: bytes) -> None:
         size = len(line) + OVERHEAD_BYTES
         with self.lock:
-            if self._closed:
+            if self.closed:
                 return self._drop(1, "the client is closed")
-            if self._size + size > self._capacity:
+            backlog = len(self._by_run.get(run_id, ())) >= FEW_EVENTS
+            if self._size + size > self._capacity - backlog * (self._capacity // 8):
                 return self._drop(1, "the buffer is full")
             self._size += size
             self._serial += 1
@@ -117,7 +121,7 @@ class Outbox:
     def close(self, seconds: float) -> None:
         self.flush(seconds)
         with self.lock:
-            self._closed = True
+            self.closed = True
             if self._events:
                 self._drop(len(self._events), "they were still unsent at the end", always=True)
                 self.acknowledge(list(self._events))
@@ -126,7 +130,7 @@ class Outbox:
                 self._link = None
 
     def _open_link(self) -> Link:
-        if self._closed:
+        if self.closed:
             raise RuntimeError("the client is closed")
         self._link = self._link or Link(self._url, self._headers, self._tls)
         return self._link

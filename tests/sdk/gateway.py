@@ -10,6 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 from forewarn.schemas.payloads import read_events
 
 CONTINUE = {"action": "continue"}
+ENFORCING = CONTINUE | {"mode": "enforce"}
+DOWN = 503, b'{"error": "this gateway is stopping"}'
 
 
 def order(action, *alarm_ids, **fields):
@@ -28,8 +30,8 @@ class Gateway(ThreadingHTTPServer):
     """`gate` and `ingest` return a dict for a 200, (status, body[, headers]), or a function
     of the socket."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.gate = lambda question: CONTINUE
         self.ingest = lambda events: (202, b"{}")
