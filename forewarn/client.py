@@ -10,12 +10,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
 import msgspec
+from yarl import URL
 
-from forewarn.gateway.messages import Bundles, Health, Problem, Query
+from forewarn.gateway.messages import Accepted, Bundles, Health, Problem, Query
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Event
 from forewarn.schemas.gate import GateAnswer
@@ -84,6 +85,12 @@ class Client:
             raise ForewarnError("that is not the id of an alarm: copy it whole")
         await self.post(f"/v1/alarms/{alarm_id}/{route}", fields)
 
+    async def stop_run(self, fleet: str, run_id: str, fields: Mapping[str, Any]) -> str:
+        """Returns the `alarm_id` of the stop's intervention."""
+        name = quote(run_id, safe="", errors="replace").replace(".", "%2E")
+        path = f"/v1/runs/{name}/stop?{urlencode({'fleet': fleet}, errors='replace')}"
+        return msgspec.json.decode(await self.post(path, fields), type=Accepted).alarm_id
+
     async def faults(self) -> dict[str, str]:
         """By role, what keeps events from being audited and recorded."""
         return (await self._get("/healthz", Health)).faults
@@ -122,8 +129,10 @@ class Client:
     async def _request(
         self, method: str, path: str, **options: Any
     ) -> tuple[aiohttp.ClientResponse, bytes]:
+        """The path goes as it is written, so that a run id such as `..` is not resolved."""
         try:
-            async with self._session.request(method, self.url + path, **options) as response:
+            url = URL(str(URL(self.url)).rstrip("/") + path, encoded=True)
+            async with self._session.request(method, url, **options) as response:
                 return response, await response.read()
         except TimeoutError:
             raise ForewarnError(f"{self.url} gave no answer within {REQUEST_SECONDS} s") from None
@@ -134,7 +143,7 @@ class Client:
             ) from None
         except (aiohttp.ClientSSLError, aiohttp.ServerDisconnectedError):
             raise ForewarnError(f"{self.url} hung up: is it https, or http?") from None
-        except aiohttp.ClientError:
+        except (aiohttp.ClientError, ValueError):
             raise ForewarnError(f"cannot reach {self.url}: is `forewarn up` running?") from None
 
     def _stranger(self, response: aiohttp.ClientResponse) -> str:

@@ -19,8 +19,9 @@ FROM orders
 WHERE action = 'pause'
     AND alarm_id NOT IN (SELECT alarm_id FROM answers WHERE state = 'expired')
     AND (fleet, run_id, attempt) NOT IN (
-        SELECT fleet, run_id, attempt FROM orders WHERE action IN ('rollback', 'stop')
+        SELECT fleet, run_id, attempt FROM orders WHERE action = 'rollback'
     )
+    AND (fleet, run_id) NOT IN (SELECT fleet, run_id FROM orders WHERE action = 'stop')
     AND alarm_id NOT IN (
         SELECT alarm_id FROM orders GROUP BY alarm_id
         HAVING maxIf(time, action IN ('resume', 'warn')) >= maxIf(time, action = 'pause')
@@ -33,10 +34,9 @@ LIMIT {most}
 OPEN_PAUSES = _SQL.format(answers="SELECT * FROM interventions", order="since", most=MOST)
 
 
-class _Attempt(Struct):
+class _Run(Struct):
     fleet: str
     run_id: str
-    attempt: int
 
 
 class Pause(Struct):
@@ -49,17 +49,17 @@ class Pause(Struct):
 
 
 def open_pauses(history: History, where: str = "1") -> list[Pause]:
-    """The newest first, of the attempts that meet a condition on their fleet, run or number."""
+    """The newest first, of the runs that meet a condition on their fleet or id."""
     suspects = select(
         history,
-        _Attempt,
-        "SELECT DISTINCT fleet, run_id, attempt FROM private_pauses"
+        _Run,
+        "SELECT DISTINCT fleet, run_id FROM private_pauses"
         f" WHERE NOT halted AND NOT hasAll(released, paused) AND {where} LIMIT {_LISTED + 1}",
     )
     if not suspects:
         return []
     if len(suspects) <= _LISTED:  # more are as quick to find by a scan
-        where = among("fleet, run_id, attempt", map(astuple, suspects))
+        where = among("fleet, run_id", map(astuple, suspects))
     answers = standing("private_interventions_by_run", where)
     sql = _SQL.format(answers=answers, order="since DESC, alarm_id", most=MOST)
     return select(history, Pause, sql)

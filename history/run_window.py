@@ -6,13 +6,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from forewarn.history.alarm_list import ListedAlarm, completed, find_alarms
-from forewarn.history.paging import among, clipped, literal, select
+from forewarn.history.paging import among, clipped, literal, select, standing
 from forewarn.history.pauses import Pause, open_pauses
 from forewarn.history.run_report import StoredOutcome
 from forewarn.history.store import History
 from forewarn.schemas import limits
 from forewarn.schemas.fields import DEFAULT_FLEET, AttemptNumber, Fleet, Name, Phase, StepNumber
-from forewarn.schemas.records import Verdict
+from forewarn.schemas.records import Intervention, Verdict
 
 STEPS = 50
 CHARACTERS = 1_500
@@ -93,6 +93,11 @@ class RunWindow(Struct, kw_only=True):
     steps_per_point: int
     alarms: list[ListedAlarm]
     pauses: list[Pause]
+    """Of all attempts, since each holds the whole run. So does a stop."""
+    stop: list[Intervention]
+    """The run's first stop, and then what came of it."""
+    is_open: bool
+    """The latest attempt has no `end`."""
     sub_runs: list[str]
 
 
@@ -114,10 +119,16 @@ def run_window(history: History, place: Place) -> RunWindow | None:
     here = f"{run} AND attempt = {outline.attempt}"
     steps = _steps(history, here, place)
     shown = f"BETWEEN {place.first} AND {steps[:STEPS][-1].step if steps else place.first}"
-    pauses = open_pauses(history, here)[:LISTED]
+    pauses = open_pauses(history, run)[:LISTED]
     urgent = f"{among('id', ((p.alarm_id,) for p in pauses))} OR blamed_step {shown}"
     alarms = find_alarms(history, here, f"if({urgent}, 0, 1), step, id", 2 * LISTED)
     ends = select(history, dict[str, str], f"SELECT status FROM private_ends FINAL WHERE {here}")
+    (latest,) = select(
+        history,
+        dict[str, int],
+        "SELECT argMax(ended, (attempt, ended)) AS over FROM private_attempts"
+        f" WHERE {run} AND began IS NOT NULL",
+    )
     outcomes = select(history, StoredOutcome, f"SELECT * FROM outcomes WHERE {here}")
     children = select(
         history,
@@ -146,8 +157,23 @@ def run_window(history: History, place: Place) -> RunWindow | None:
         steps_per_point=width,
         alarms=sorted(completed(history, alarms, pauses), key=lambda alarm: alarm.step),
         pauses=pauses,
+        stop=_stop(history, run),
+        is_open=not latest["over"],
         sub_runs=[child["run_id"] for child in children],
     )
+
+
+def _stop(history: History, run: str) -> list[Intervention]:
+    stops = standing("private_interventions_by_run", f"{run} AND action = 'stop'")
+    found = select(
+        history,
+        Intervention,
+        f"SELECT * FROM ({stops}) WHERE ifNull(mode, '') != 'shadow'"
+        f" ORDER BY state != 'requested', time, id LIMIT {LISTED}",
+    )
+    if not found or found[0].state != "requested":
+        return []
+    return [one for one in found if one.alarm_id == found[0].alarm_id]
 
 
 def _texts(names: tuple[str, ...], whole: str) -> str:

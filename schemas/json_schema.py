@@ -23,13 +23,22 @@ _TYPES: dict[str, Any] = {
 }
 
 
+def without_step_default(definitions: dict[str, Any]) -> dict[str, Any]:
+    """Changes them in place. A step with no number leaves `step` out, and may not send -1."""
+    if "Step" in definitions:
+        del definitions["Step"]["properties"]["step"]["default"]
+    return definitions
+
+
 def schema_files() -> dict[str, str]:
     """Each file's name and text."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return {
-        f"{name}.json": json.dumps(dialect | msgspec.json.schema(kind), indent=2) + "\n"
-        for name, kind in _TYPES.items()
-    }
+    files = {}
+    for name, kind in _TYPES.items():
+        schema: dict[str, Any] = dialect | msgspec.json.schema(kind)
+        without_step_default(schema["$defs"])
+        files[f"{name}.json"] = json.dumps(schema, indent=2) + "\n"
+    return files
 
 
 if __name__ == "__main__":

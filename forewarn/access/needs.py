@@ -25,6 +25,7 @@ NEEDS: dict[tuple[str, str], Need] = {
     ("POST", "/v1/gate"): _INGEST,
     ("POST", "/v1/alarms/{id}/decision"): _DECIDE,
     ("POST", "/v1/alarms/{id}/feedback"): _DECIDE,
+    ("POST", "/v1/runs/{run_id}/stop"): _DECIDE,
     ("GET", "/v1/runs/{run_id}"): _READ,
     ("GET", "/v1/runs"): _READ,
     ("GET", "/v1/alarms"): _READ,

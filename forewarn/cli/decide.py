@@ -1,4 +1,4 @@
-"""`forewarn decide` and `forewarn feedback`: what a person says about an alarm."""
+"""`forewarn decide` and `forewarn feedback`: what a person says about an alarm or a run."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ import click
 from forewarn.cli import options
 from forewarn.cli.output import console, print_json
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
 
@@ -24,6 +25,8 @@ _ACTIONS = ("resume", "warn", "pause", "rollback", "stop")
 @click.command()
 @click.argument("alarm_id", required=False)
 @click.argument("action", type=click.Choice(_ACTIONS), required=False)
+@click.option("--run", "run_id", metavar="RUN_ID", help="Stop this open run. It needs no alarm.")
+@click.option("--fleet", metavar="NAME", help="Of the run. [default: default]")
 @options.by
 @click.option("--reason", metavar="TEXT", help="It reaches the agent with the action.")
 @options.url
@@ -32,13 +35,28 @@ _ACTIONS = ("resume", "warn", "pause", "rollback", "stop")
 def decide(
     alarm_id: str | None,
     action: str | None,
+    run_id: str | None,
+    fleet: str | None,
     by: str | None,
     reason: str | None,
     url: str | None,
     config: Path | None,
     as_json: bool,
 ) -> None:
-    """Answer an alarm or its pause. With no arguments, list the pauses that wait."""
+    """Answer an alarm or its pause. With no arguments, list the pauses that wait.
+
+    `forewarn decide --run RUN_ID stop` stops any open run.
+    """
+    if run_id is not None:
+        if not run_id or (alarm_id, action) != ("stop", None):  # the only argument is the first
+            raise ForewarnError("a run can only be stopped: forewarn decide --run RUN_ID stop")
+        run = {"fleet": fleet or DEFAULT_FLEET, "run_id": run_id}
+        fields = {"by": by or options.login(), "reason": reason}
+        given = on_gateway(url, config, lambda c: c.stop_run(run["fleet"], run_id, fields))
+        _confirm({"alarm_id": given, **run, "action": "stop", **fields}, as_json)
+        return
+    if fleet is not None:
+        raise ForewarnError("--fleet is for --run")
     if alarm_id is None:
         _list_pauses(url, config, as_json)
         return
@@ -46,10 +64,7 @@ def decide(
         raise ForewarnError(f"say what to do: {', '.join(_ACTIONS)}")
     choice = {"action": action, "by": by or options.login(), "reason": reason}
     on_gateway(url, config, lambda client: client.tell(alarm_id.strip(), "decision", choice))
-    if as_json:
-        print_json({"alarm_id": alarm_id.strip(), **choice})
-    else:
-        click.echo(f"Your decision stands: {action}.")
+    _confirm({"alarm_id": alarm_id.strip(), **choice}, as_json)
 
 
 @click.command()
@@ -69,6 +84,13 @@ def feedback(
         print_json({"alarm_id": alarm_id.strip(), **fields})
     else:
         click.echo(f"The alarm is marked {mark}.")
+
+
+def _confirm(decision: dict[str, str | None], as_json: bool) -> None:
+    if as_json:
+        print_json(decision)
+    else:
+        click.echo(f"Your decision stands: {decision['action']}.")
 
 
 def _list_pauses(url: str | None, config: Path | None, as_json: bool) -> None:

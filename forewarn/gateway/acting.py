@@ -1,4 +1,4 @@
-"""The routes that act: the gate, and what people say about an alarm."""
+"""The routes that act: the gate, and what people say about an alarm or a run."""
 
 import math
 import time
@@ -10,13 +10,14 @@ from aiohttp import web
 from forewarn.access.intake import vet_events
 from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
-from forewarn.gateway.messages import Accepted, Choice, Judgement
+from forewarn.gateway.messages import Accepted, Choice, Judgement, Stopping
 from forewarn.gateway.throttle import Throttle, Way
 from forewarn.schemas.events import Decision, Event, Feedback, Step
+from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.ids import alarm_origin
 from forewarn.schemas.payloads import Malformed, TooLarge, read_events, to_event
 from forewarn.streams import metrics
-from forewarn.streams.asks import LONGEST_WAIT_SECONDS
+from forewarn.streams.asks import LONGEST_WAIT_SECONDS, Reply
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka.broker import BrokerUnavailable
 from forewarn.streams.replies import Replies
@@ -39,6 +40,7 @@ class Acting:
             web.post("/v1/gate", self._post_gate),
             web.post("/v1/alarms/{id}/decision", self._post_decision),
             web.post("/v1/alarms/{id}/feedback", self._post_feedback),
+            web.post("/v1/runs/{run_id:(?s:.+)}/stop", self._post_stop),
         ]
 
     async def _post_gate(self, request: web.Request) -> web.Response:
@@ -49,8 +51,7 @@ class Acting:
         way: Way = "gate" if len(events) <= CARRIED_EVENTS else "events"
         release = self._throttle.admit(Counter(e.fleet for e in events), len(body), way, calls=1)
         try:
-            paused_by, bound = request.query.get("paused_by"), "decide" not in request[GRANT].scopes
-            reply = await self._replies.ask(events, seconds, paused_by, bound=bound)
+            reply = await self._replies.ask(events, seconds, request.query.get("paused_by"))
             if reply.answer is None:
                 raise BrokerUnavailable("the worker gave no answer about the step")
         except BrokerUnavailable:
@@ -67,14 +68,29 @@ class Acting:
     async def _post_decision(self, request: web.Request) -> web.Response:
         about, choice = _about(request), parsed(await read_body(request), Choice)
         by = request[GRANT].signed(choice.by)
-        decision = Decision(**about, action=choice.action, by=by, reason=choice.reason)
+        await self._decide(Decision(**about, action=choice.action, by=by, reason=choice.reason))
+        return json_response(Accepted(about["alarm_id"]))
+
+    async def _post_stop(self, request: web.Request) -> web.Response:
+        run, body = _run(request), await read_body(request)
+        asked = parsed(body, Stopping) if body.strip() else Stopping()
+        by = request[GRANT].signed(asked.by)
+        reply = await self._decide(Decision(**run, action="stop", by=by, reason=asked.reason))
+        if reply.alarm_id is None:
+            raise BrokerUnavailable("the worker did not say that the run is stopped: upgrade it")
+        return json_response(Accepted(reply.alarm_id))
+
+    async def _decide(self, decision: Decision) -> Reply:
+        """Returns if it stands."""
         try:
             reply = await self._replies.ask([decision], DECISION_SECONDS)
         except BrokerUnavailable as error:
             raise BrokerUnavailable(f"{error}. The decision may yet take effect") from None
         if reply.refusal:
-            raise Refused(409, reply.refusal)
-        return json_response(Accepted(about["alarm_id"]))
+            raise Refused(
+                404 if reply.unknown_run and not decision.alarm_id else 409, reply.refusal
+            )
+        return reply
 
     async def _post_feedback(self, request: web.Request) -> web.Response:
         about, judgement = _about(request), parsed(await read_body(request), Judgement)
@@ -105,6 +121,16 @@ def _gated(body: bytes) -> list[Event]:
         raise Refused(400, "the last event must be the step to check")
     step.phase = "pending"
     return events
+
+
+def _run(request: web.Request) -> dict[str, Any]:
+    fleet = request.query.get("fleet") or DEFAULT_FLEET
+    request[GRANT].need_fleet(fleet)
+    try:
+        named = to_event({"type": "end", "fleet": fleet, "run_id": request.match_info["run_id"]})
+    except Malformed as cause:
+        raise Refused(400, f"no run can have that name: {cause}") from None
+    return {"fleet": named.fleet, "run_id": named.run_id}
 
 
 def _about(request: web.Request) -> dict[str, Any]:

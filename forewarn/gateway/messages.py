@@ -59,6 +59,13 @@ class Choice(Struct):
     reason: Reason | None = None
 
 
+class Stopping(Struct):
+    """Who stops a run, and why."""
+
+    by: Label | None = None
+    reason: Reason | None = None
+
+
 class Judgement(Struct):
     """Whether an alarm was right."""
 

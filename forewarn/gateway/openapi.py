@@ -20,14 +20,20 @@ from forewarn.gateway.messages import (
     Query,
     Receipt,
     Resending,
+    Stopping,
 )
 from forewarn.history.erasure import Erased
 from forewarn.history.run_report import RunReport
 from forewarn.schemas.events import Event
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.gate import GateAnswer
+from forewarn.schemas.json_schema import without_step_default
 
 _TEXT = {"type": "string"}
+_RUN = [
+    {"name": "run_id", "in": "path", "required": True, "schema": _TEXT},
+    {"name": "fleet", "in": "query", "schema": _TEXT | {"default": DEFAULT_FLEET}},
+]
 _THROTTLED = ("/v1/events", "/v1/traces", "/v1/logs", "/v1/gate")
 _SCHEME = {
     "type": "http",
@@ -51,6 +57,7 @@ def description() -> dict[str, Any]:
                 GateAnswer,
                 Choice,
                 Judgement,
+                Stopping,
                 Accepted,
             ],
             ref_template="#/components/schemas/{name}",
@@ -77,10 +84,7 @@ def description() -> dict[str, Any]:
     get_run = {
         "summary": "All that history holds about a run.",
         "operationId": "getRun",
-        "parameters": [
-            {"name": "run_id", "in": "path", "required": True, "schema": _TEXT},
-            {"name": "fleet", "in": "query", "schema": _TEXT | {"default": DEFAULT_FLEET}},
-        ],
+        "parameters": _RUN,
         "responses": {
             "200": _body("The run.", report),
             "404": _body("History has no such run.", problem),
@@ -145,7 +149,7 @@ def description() -> dict[str, Any]:
             "/openapi.json": {"get": get_description},
         },
         "components": {
-            "schemas": schemas | list_schemas | admin_schemas,
+            "schemas": without_step_default(schemas) | list_schemas | admin_schemas,
             "securitySchemes": {"token": _SCHEME},
         },
     }
@@ -200,7 +204,7 @@ def _admin(problem: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _acting(events: dict[str, Any], *schemas: dict[str, Any]) -> dict[str, Any]:
-    problem, answer, choice, judgement, accepted = schemas
+    problem, answer, choice, judgement, stopping, accepted = schemas
     alarm = [{"name": "id", "in": "path", "required": True, "schema": _TEXT}]
     wait = {"type": "number", "exclusiveMinimum": 0, "maximum": 60, "default": 10}
     faults = {
@@ -241,8 +245,21 @@ def _acting(events: dict[str, Any], *schemas: dict[str, Any]) -> dict[str, Any]:
         "requestBody": _body("The mark.", judgement) | {"required": True},
         "responses": {"202": _body("Kafka has it.", accepted), **faults, **no_alarm},
     }
+    stop = {
+        "summary": "Stop an open run, with or without an alarm.",
+        "operationId": "postStop",
+        "parameters": _RUN,
+        "requestBody": _body("Who and why.", stopping),
+        "responses": {
+            "200": _body("It stands, and its intervention has this `alarm_id`.", accepted),
+            "404": _body("No worker knows the run.", problem),
+            "409": _body("The run has ended, or is stopped already.", problem),
+            **faults,
+        },
+    }
     return {
         "/v1/gate": {"post": gate},
+        "/v1/runs/{run_id}/stop": {"post": stop},
         "/v1/alarms/{id}/decision": {"post": decision},
         "/v1/alarms/{id}/feedback": {"post": feedback},
     }

@@ -15,7 +15,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 
-from forewarn.schemas.events import Decision, Event, SpanRef, Step
+from forewarn.schemas.events import UNNUMBERED, Decision, Event, SpanRef, Step
 from forewarn.schemas.ids import AlarmOrigin, alarm_origin
 from forewarn.schemas.records import Alarm, Intervention, Verdict
 from forewarn.streams.roles import CONTROLLER
@@ -41,7 +41,7 @@ class _Tracing:
     def ingested(self, events: Iterable[Event], began_ns: int) -> None:
         """Once the broker has them."""
         for step in events if self.share else ():
-            if isinstance(step, Step) and self.samples(step):
+            if isinstance(step, Step) and step.step != UNNUMBERED and self.samples(step):
                 links = [Link(context_of(step.otel_span))] if step.otel_span else []
                 # A gated step's trace begins at the gate, and its result is a second root.
                 options = {"kind": SpanKind.PRODUCER, "start_time": began_ns, "links": links}

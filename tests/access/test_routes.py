@@ -76,6 +76,7 @@ ROUTES = {
     "POST /v1/gate": Route("ingest", body=STEP),
     "POST /v1/alarms/{id}/decision": Route("decide", 409, {"action": "resume"}),
     "POST /v1/alarms/{id}/feedback": Route("decide", 202, {"correct": True}),
+    "POST /v1/runs/{run_id}/stop": Route("decide", 404, url="/v1/runs/no/ne/stop?fleet=mine"),
     "GET /v1/runs/{run_id}": Route("read", 404, url="/v1/runs/none?fleet=mine"),
     "GET /v1/runs": Route("read", url="/v1/runs?fleet=mine"),
     "GET /v1/alarms": Route("read", url="/v1/alarms?fleet=mine"),

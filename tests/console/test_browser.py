@@ -19,7 +19,17 @@ from tests.support.enforcing import FLEET, Case
 from tests.support.processes import eventually
 from tests.support.runs import event
 from tests.support.servers import listening
-from tests.support.site import alarm, answer, dead_letter, issue, revoke, serving, verdict, write
+from tests.support.site import (
+    Worker,
+    alarm,
+    answer,
+    dead_letter,
+    issue,
+    revoke,
+    serving,
+    verdict,
+    write,
+)
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -106,6 +116,17 @@ def test_the_keyboard_marks_and_stops_and_keeps_its_place(enforcing, page, refun
     page.keyboard.press("Shift+Tab")
     page.keyboard.press("Enter")
     assert isinstance(agent.exception(60), RunStopped)
+
+
+def test_the_stop_button_of_a_run_names_that_run(site, page):
+    fleet, run_id, worker = "a&b", 'a/../b?c#d=%41+ "é\0', Worker()
+    write(site.history, event("start", run_id, fleet=fleet))
+    with serving(site.history, site.store, replies=worker) as served:
+        page.goto(f"{served.url}/{run_link(fleet, run_id)}")
+        page.get_by_placeholder("Your name").fill("Ada")
+        page.get_by_role("button", name="Stop").click()
+        expect(page.locator("#toast")).to_have_text("Stop requested.")
+    assert [(d.fleet, d.run_id, d.by) for d in worker.asked] == [(fleet, run_id, "Ada")]
 
 
 def test_another_site_cannot_resume_a_run_or_frame_the_console(enforcing, page, refund, tmp_path):

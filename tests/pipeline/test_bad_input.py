@@ -55,7 +55,7 @@ def test_a_refusal_names_its_cause(up, body, headers, status, cause):
 
 
 def test_a_bad_record_becomes_a_dead_letter_and_its_neighbours_go_on(up):
-    mixed = json.dumps([*steps("topic", 0), {"type": "step", "run_id": "r"}, *steps("topic", 1)])
+    mixed = json.dumps([*steps("topic", 0), *steps("topic", -1), *steps("topic", 1)])
     values = [
         b"\xffjunk",
         json.dumps(start("topic")),

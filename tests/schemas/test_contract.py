@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from forewarn.gateway.openapi import description
 from forewarn.schemas import json_schema
 from forewarn.schemas.events import Step
 from forewarn.schemas.ids import alarm_id, alarm_origin
@@ -43,7 +44,12 @@ def test_a_schema_has_the_fields_of_the_contract(name):
 def test_the_event_schema_tells_good_from_bad():
     validator = jsonschema.Draft202012Validator(json.loads((FOLDER / "event.json").read_text()))
     assert validator.is_valid({"type": "step", "run_id": "r", "step": 0, "result": {"a": 1}})
-    assert not validator.is_valid({"type": "step", "run_id": "r"})
+    assert not validator.is_valid({"type": "step", "run_id": "r", "step": -1})
+
+
+def test_no_description_offers_a_number_for_a_step_that_has_none():
+    for text in (*json_schema.schema_files().values(), json.dumps(description())):
+        assert '"default": -1' not in text
 
 
 def test_topic_names():

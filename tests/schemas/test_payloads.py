@@ -47,7 +47,7 @@ def test_only_type_and_run_id_are_required(kind):
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        ({"type": "step", "run_id": "r"}, "`step`"),
+        ({"type": "step", "run_id": "r", "step": -1}, "step`"),
         (step(-1), "$.step"),
         (step(True), "$.step"),
         (step(1.5), "$.step"),

@@ -16,6 +16,7 @@ from forewarn.gateway.routes import Gateway, application
 from forewarn.history.rows import Batch
 from forewarn.schemas.ids import alarm_id, intervention_id, verdict_id
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Verdict
+from forewarn.streams.asks import Reply
 
 
 class Site:
@@ -29,12 +30,25 @@ class Site:
         return reply.text
 
 
+class Worker:
+    """Stands in for `Replies`. It keeps what it is asked, and gives or raises its `reply`."""
+
+    def __init__(self):
+        self.asked, self.reply = [], Reply(alarm_id="given")
+
+    async def ask(self, events, seconds):
+        self.asked += events
+        if isinstance(self.reply, Exception):
+            raise self.reply
+        return self.reply
+
+
 @contextlib.contextmanager
-def serving(history, store, origins=(), tokens=None, faults=dict, **limits):
+def serving(history, store, origins=(), tokens=None, faults=dict, replies=None, **limits):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     keyring = Keyring(tokens)
-    gateway = Gateway(None, None, history, keyring=keyring, **limits)
+    gateway = Gateway(None, replies, history, keyring=keyring, **limits)
     pages = Pages(gateway.lanes, store, None)
     app = application(faults, None, gateway, origins, keyring)
     add_console(app, pages, faults, keyring)

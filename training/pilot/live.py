@@ -32,7 +32,7 @@ WITH
         FROM decisions GROUP BY fleet
     ),
     whole AS (
-        SELECT fleet, run_id, max(attempt) AS last_attempt, max(time) AS last_began,
+        SELECT fleet, run_id, max(time) AS last_began,
             argMax(tuple(success), attempt).1 AS outcome,
             argMax(tuple(ended_at), attempt).1 AS last_ended,
             coalesce(last_ended, last_began) AS seen
@@ -45,8 +45,9 @@ SELECT first_arm AS arm, count() AS runs,
     countIf(outcome IS NULL AND (
         last_ended IS NOT NULL
         OR last_began < now() - INTERVAL 1 DAY
-        OR (whole.run_id, last_attempt) IN (
-            SELECT run_id, attempt FROM answers WHERE action = 'stop' AND state != 'failed'
+        OR whole.run_id IN (
+            SELECT run_id FROM answers
+            WHERE action = 'stop' AND state != 'failed' AND ifNull(mode, '') != 'shadow'
         )
     )) AS unknown
 FROM whole

@@ -33,7 +33,7 @@ const remember = (parts) => parts.forEach((part) => sent.set(part.id, part.outer
 
 const identity = (control) =>
   control && JSON.stringify([control.closest("[id]")?.id, control.getAttribute("href"), control.dataset]);
-const pointedAt = () => pointer && identity(document.elementFromPoint(...pointer)?.closest("[data-alarm]"));
+const pointedAt = () => pointer && identity(document.elementFromPoint(...pointer)?.closest("[data-alarm], [data-run]"));
 
 function renew(page) {
   const [old, fresh] = [main, $("main", page)].map((root) => all("[data-live]", root));
@@ -120,13 +120,23 @@ async function post(control, path, body, success) {
 
 const who = () => $("#name").value.trim() || "console";
 
+function stopRun(button) {
+  const [fleet, run] = [button.dataset.fleet, button.dataset.run].map(decodeURIComponent);
+  // A browser resolves these two ids in a path, however they are escaped.
+  if (run === "." || run === "..") {
+    return post(button, "v1/events", { type: "decision", fleet, run_id: run, action: "stop", by: who() }, DONE.stop);
+  }
+  post(button, `v1/runs/${encodeURIComponent(run)}/stop?${new URLSearchParams({ fleet })}`, { by: who() }, DONE.stop);
+}
+
 function answer(button, click) {
   // The second half of a double click, or a click just after the list moved, could hit another run.
   if (click.detail > 1) return;
   if (click.detail && performance.now() - movedAt < STEADY_MS) {
     return say("The list just moved. Check the run, and click again.", true);
   }
-  const { alarm, action, correct } = button.dataset;
+  const { alarm, action, correct, run } = button.dataset;
+  if (run) return stopRun(button);
   const path = `v1/alarms/${encodeURIComponent(alarm)}/`;
   if (action) return post(button, `${path}decision`, { action, by: who() }, DONE[action]);
   const right = correct === "true";
@@ -148,7 +158,7 @@ function saveOutcome(form) {
 
 main.addEventListener("click", (click) => {
   const button = click.target.closest("button");
-  if (button?.dataset.alarm) answer(button, click);
+  if (button?.dataset.alarm || button?.dataset.run) answer(button, click);
   if (button?.dataset.decisive) {
     const form = $("#outcome");
     form.elements.step.value = button.dataset.decisive;

@@ -91,6 +91,16 @@ class TestOnHistory:
         assert 0 < found.interval[0] < found.gain < found.interval[1] < 0.6
         assert "Advice: intervene" in describe_live(found)[-1]
 
+    def test_a_stop_holds_later_attempts_unless_it_was_in_shadow(self, history):
+        fleet = Fleet("stopped")
+        for run_id, mode in (("held", None), ("free", "shadow")):
+            fleet.add("start", run_id)
+            fleet.decide(run_id, mode="pilot", arm="treated")
+            fleet.decide(run_id, action="stop", by="ada", mode=mode)
+            fleet.add("start", run_id, attempt=1)
+        arm = fleet.report(history).treated
+        assert (arm.unknown, arm.open) == (1, 1)
+
     def test_only_the_last_attempt_counts_even_if_it_has_no_outcome(self, history):
         fleet = Fleet("attempts")
         fleet.run(True, False, arm="treated")
