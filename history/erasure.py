@@ -109,23 +109,35 @@ class Ledger(Tombstones):
         starts = msgspec.convert(rows, list[_Start])
         while self.follow(self._firsts(starts)):
             pass
-        rows[:] = [row for row, start in zip(rows, starts, strict=True) if not self._covers(start)]
+        rows[:] = [
+            row for row, start in zip(rows, starts, strict=True) if not self._covers_start(start)
+        ]
         for table, rows in batch.rows.items():
             if table == "private_dead_letters":
-                rows[:] = [row for row in rows if not self.cover_letter(row["key"], row["value"])]
+                rows[:] = [
+                    row for row in rows if not self.covers(row["id"], row["key"], row["value"])
+                ]
             elif rows and "run_id" in rows[0]:
                 runs = {(row["fleet"], row["run_id"]) for row in rows}
                 if gone := {run for run in runs if self.of_run(*run)}:
                     rows[:] = [row for row in rows if (row["fleet"], row["run_id"]) not in gone]
         return before - len(batch)
 
-    def _covers(self, start: _Start) -> bool:
+    def covers(self, letter: str, key: bytes, value: bytes) -> bool:
+        """The id of a dead letter may hold the tombstones of a run that history never took."""
+        return any(part in self.times for part in letter.split("/")) or self.cover_letter(
+            key, value
+        )
+
+    def _covers_start(self, start: _Start) -> bool:
         return self.of_start(start.fleet, start.subject, start.parent_run_id) is not None
 
     def _firsts(self, starts: list[_Start]) -> list[_Start]:
         """Those that begin a run. Or any agent could erase a run, by naming an erased subject."""
         firsts = {(start.fleet, start.run_id): start for start in reversed(starts)}
-        doubted = [run for run, s in firsts.items() if self._covers(s) and not self.of_run(*run)]
+        doubted = [
+            run for run, s in firsts.items() if self._covers_start(s) and not self.of_run(*run)
+        ]
         for at in range(0, len(doubted), _KEYS_AT_ONCE):
             where = among("fleet, run_id", doubted[at : at + _KEYS_AT_ONCE])
             sql = f"SELECT DISTINCT fleet, run_id FROM private_starts WHERE {where}"
@@ -204,7 +216,7 @@ def _letters(history: History, ledger: Ledger) -> Iterator[str]:
         f" FROM private_dead_letters WHERE id > {literal(after)} ORDER BY id LIMIT 1000",
     ):
         for row in page:
-            if ledger.cover_letter(base64.b64decode(row["key"]), base64.b64decode(row["names"])):
+            if ledger.covers(row["id"], *(base64.b64decode(row[n]) for n in ("key", "names"))):
                 yield row["id"]
         after = page[-1]["id"]
 

@@ -8,21 +8,24 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
+from forewarn.history.seen import Difference, Reuse
 from forewarn.history.store import History
 from forewarn.schemas.events import End, Feedback, Outcome, Start, Step, as_text
 from forewarn.schemas.fields import to_moment
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
 
-Storable = (
-    Start | Step | End | Outcome | Feedback | Verdict | Alarm | Intervention | DeadLetter | Notice
-)
+_Record = Verdict | Alarm | Intervention | DeadLetter | Notice
+Storable = Start | Step | End | Outcome | Feedback | _Record | Difference | Reuse
 
 JSON_FIELDS = ("arguments", "result", "error")
 
 _TABLES: dict[type[Storable], str] = {
     Start: "private_starts",
     Step: "private_steps",
+    # On either side of the `end`, so that a batch that is cut short is judged the same again.
+    Difference: "private_differences",
     End: "private_ends",
+    Reuse: "private_reuses",
     Outcome: "private_outcomes",
     Feedback: "private_feedback",
     Verdict: "private_verdicts",
@@ -46,10 +49,14 @@ class Batch:
     def __len__(self) -> int:
         return sum(map(len, self.rows.values()))
 
-    def add(self, item: Storable, received: datetime) -> None:
+    def add(
+        self, item: Storable, received: datetime, digests: dict[str, int | None] | None = None
+    ) -> None:
         """`received` stands in for a missing `time`. Raises ValueError for one out of range."""
         row = asdict(item)
         del row["version"]
+        if digests:
+            row |= digests
         moment = row["time"] = to_moment(item.time or received)
         self._arrival += 1
         # The first copy of a record stands.

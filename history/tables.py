@@ -3,7 +3,9 @@
 RECORDS = (
     "private_starts",
     "private_steps",
+    "private_differences",
     "private_ends",
+    "private_reuses",
     "private_outcomes",
     "private_feedback",
     "private_verdicts",

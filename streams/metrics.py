@@ -51,6 +51,9 @@ RELOADS = Counter("forewarn_settings_reloads", "Edits of the settings file.", ["
 PAUSED_RUNS = Gauge("forewarn_paused_runs", "Runs that this worker holds paused.")
 DEAD_LETTERS = Counter("forewarn_dead_letters", "Records that were refused, whole or in part.")
 ROWS = Counter("forewarn_recorded_rows", "Rows that this recorder wrote to history.")
+CONFLICTS = Counter(
+    "forewarn_id_conflicts", "What came under an id that history has for another.", ["kind"]
+)
 ERASED_ROWS = Counter("forewarn_erased_rows", "Rows that a tombstone kept out of history.")
 CHECKPOINTS = Counter("forewarn_checkpoints", "Checkpoints of long-lived runs that were written.")
 LOST = Counter(
@@ -75,3 +78,5 @@ SHADOWS_GIVEN_UP = Counter(
 # A rate needs its series from the start, or it misses the first of each kind.
 for _status in ("continue", "alarm", "unaudited"):
     VERDICTS.labels(_status)
+for _kind in ("different", "reused", "verdict"):
+    CONFLICTS.labels(_kind)

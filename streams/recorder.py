@@ -2,30 +2,49 @@
 
 import functools
 import logging
+import threading
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import msgspec
+from confluent_kafka import Consumer, TopicPartition
+from msgspec.structs import replace
 
-from forewarn.history.rows import Batch
+from forewarn.history.rows import Batch, Storable
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
-from forewarn.schemas.events import Decision, Enforcement, LabelEvent
+from forewarn.schemas.events import (
+    UNNUMBERED,
+    Decision,
+    End,
+    Enforcement,
+    LabelEvent,
+    Outcome,
+    Start,
+    Step,
+)
+from forewarn.schemas.fields import to_moment
+from forewarn.schemas.ids import RunKey
 from forewarn.schemas.masking import Mask
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
 from forewarn.streams import metrics
+from forewarn.streams.conflicts import Conflicts, Judged
 from forewarn.streams.erasures import Eraser
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
 from forewarn.streams.kafka.producer import require_delivery
-from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.record import DEAD_LETTER_BYTES, Record
+from forewarn.streams.outcome_queue import OutcomeQueue
 from forewarn.streams.roles import RECORDER
 from forewarn.streams.spans.records import KEY as SPANS_KEY
 
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 5
+_ANSWERS = (Decision, Enforcement)
+_JUDGED = (Step, Verdict, Start, End, Outcome)
 
 
 class Recorder(BatchConsumer):
@@ -42,6 +61,12 @@ class Recorder(BatchConsumer):
         self._history = history
         self._eraser = eraser
         self._mask = mask
+        self._conflicts = Conflicts(history)
+        self._outcomes = OutcomeQueue(topics.outcomes)
+        self._moved = False
+        self._written = threading.Event()
+        """Set once the latest batch's write is over."""
+        self._written.set()
         recorded = [topics.steps, topics.outcomes, *filter(broker.has, self._decoders)]
         super().__init__(broker, RECORDER, recorded, linger=0.2)
         if history.identity:
@@ -49,59 +74,110 @@ class Recorder(BatchConsumer):
             self.group = f"{RECORDER}-{history.identity}"
 
     def handle(self, records: list[Record]) -> Callable[[], None] | None:
-        batch = Batch()
-        for record in records:
-            if causes := self._add(batch, record):
+        batch, judged = Batch(), list[tuple[Judged, Record, datetime]]()
+        # What becomes of an outcome or a verdict depends on its run's steps.
+        for record in sorted(records, key=lambda record: record.topic != self._names.steps):
+            received = record.time
+            items, causes = self._decode(record)
+            for item in items:
+                if isinstance(item, _JUDGED):
+                    judged.append((item, record, received))
+                else:
+                    batch.add(item, received)
+            if causes:
                 self.producer.send_dead_letter(record, causes, require_delivery, self._mask)
-        return functools.partial(self._write, batch) if len(batch) else None
+        self._recall({(item.fleet, item.run_id, item.attempt) for item, _, _ in judged})
+        for item, record, received in judged:
+            if letter := self._conflicts.add(batch, item, record, received):
+                self._publish(letter)
+        if not len(batch):
+            return None
+        self._written = threading.Event()
+        return functools.partial(self._write, batch, self._written)
 
-    def _add(self, batch: Batch, record: Record) -> list[str]:
-        """Returns the causes of a dead letter, if one is due."""
+    def _read(self, consumer: Consumer) -> list[Record]:
+        return self._outcomes.sort(super()._read(consumer))
+
+    def _joined(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        super()._joined(consumer, partitions)
+        self._moved = True
+
+    def _decode(self, record: Record) -> tuple[list[Storable], list[str]]:
+        """With the causes of a dead letter, if one is due."""
         if (decoder := self._decoders.get(record.topic)) is not None:
             try:
                 item = decoder.decode(record.value)
-                batch.add(item, item.time)
+                to_moment(item.time)
             except (ValueError, RecursionError) as error:
-                return [str(error)[:300]]
-            return []
+                return [], [str(error)[:300]]
+            return [item], []
         if record.key.startswith(SPANS_KEY) and record.topic == self._names.steps:
-            return []
+            return [], []
         events, refusals = read_events(record.value)
-        received = record.time
         for event in events if self._mask else ():  # a producer may have gone past the gateway
             self._mask.apply(event)
         if record.topic == self._names.steps:
             # The worker writes this topic's dead letters, and turns answers into interventions.
-            for event in events:
-                if not isinstance(event, Decision | Enforcement):
-                    batch.add(event, received)
-            return []
+            # It also writes a step with no number again, with the one that it gave it.
+            return [
+                event
+                for event in events
+                if not isinstance(event, _ANSWERS)
+                and not (type(event) is Step and event.step == UNNUMBERED)
+            ], []
         causes = [str(refusal) for refusal in refusals]
-        for event in events:
-            if isinstance(event, LabelEvent):
-                batch.add(event, received)
-            else:
-                causes.append(f"`{event.__struct_config__.tag}` belongs on {self._names.steps}")
-        return causes
+        causes += (
+            f"`{event.__struct_config__.tag}` belongs on {self._names.steps}"
+            for event in events
+            if not isinstance(event, LabelEvent)
+        )
+        return [event for event in events if isinstance(event, LabelEvent)], causes
 
-    def _write(self, batch: Batch) -> None:
+    def _recall(self, attempts: set[RunKey]) -> None:
+        if self._moved:  # another recorder may have added to the attempts in the cache
+            while not self._written.wait(_LONGEST_PAUSE_SECONDS):
+                if self.stopping.is_set():
+                    raise Interrupted
+            self._conflicts.forget()
+            self._moved = False
+        self._conflicts.begin()
+        self._insist(lambda: self._conflicts.recall(attempts))
+
+    def _publish(self, letter: DeadLetter) -> None:
+        """History has it whole, from the batch. The topic's records have a limit."""
+        value = msgspec.json.encode(replace(letter, value=letter.value[:DEAD_LETTER_BYTES]))
+        self.producer.send(self._names.dead_letters, letter.id.encode(), value, require_delivery)
+        metrics.DEAD_LETTERS.inc()
+
+    def _write(self, batch: Batch, written: threading.Event) -> None:
+        def write() -> None:
+            if not self._eraser.ready.wait(_LONGEST_PAUSE_SECONDS):
+                raise ForewarnError(self._eraser.fault or "it is reading the erasures")
+            with self._eraser.writing:
+                metrics.ERASED_ROWS.inc(self._eraser.ledger.screen(batch))
+                batch.write(self._history)
+
+        try:
+            self._insist(write)
+        finally:
+            written.set()  # after a failure the role ends, and writes no later batch
+        self.fault = None
+        metrics.ROWS.inc(len(batch))
+
+    def _insist(self, work: Callable[[], None]) -> None:
         """Tries until it works or the role stops. Meanwhile the records stay in Kafka."""
-        pause = 0.2
+        pause, failed = 0.2, False
         while True:
             try:
-                if not self._eraser.ready.wait(_LONGEST_PAUSE_SECONDS):
-                    raise ForewarnError(self._eraser.fault or "it is reading the erasures")
-                with self._eraser.writing:
-                    metrics.ERASED_ROWS.inc(self._eraser.ledger.screen(batch))
-                    batch.write(self._history)
+                work()
             except (ForewarnError, OSError) as error:
                 if self.fault is None:
                     log.warning("history takes no rows, and the recorder keeps trying: %s", error)
-                self.fault = f"it cannot write to history: {error}"
+                self.fault, failed = f"it cannot write to history: {error}", True
                 if self.stopping.wait(pause):
                     raise Interrupted from None
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             else:
-                self.fault = None
-                metrics.ROWS.inc(len(batch))
+                if failed:
+                    self.fault = None
                 return

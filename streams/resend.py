@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.records import DeadLetter
+from forewarn.streams.conflicts import LETTER_ID
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka.record import DEAD_LETTER_BYTES
 from forewarn.streams.spans.records import KEY as SPANS_KEY
@@ -25,6 +26,8 @@ async def resend(letters: Iterable[DeadLetter], ingest: Ingest) -> list[Resent]:
 
 async def _resend(letter: DeadLetter, ingest: Ingest) -> Resent:
     topics = ingest.topics
+    if letter.id.startswith(LETTER_ID):
+        return Resent(letter.id, False, f"it would be refused again, since {letter.cause}")
     if letter.size > DEAD_LETTER_BYTES:
         cause = f"it is cut short: read it at offset {letter.offset} of its topic"
         return Resent(letter.id, False, cause)

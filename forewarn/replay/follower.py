@@ -2,20 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from forewarn.client import Client
-from forewarn.replay.tally import Tally, read_alarms, read_erased, read_tallies
+from forewarn.replay.tally import Tally, read_alarms, read_erased, read_taken, read_tallies
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
-from forewarn.schemas.runs import Run
+from forewarn.schemas.runs import Run, refuse
 
 STALL_SECONDS = 90
 _PAUSE_SECONDS = 0.25
+_TAKEN = "history has a different run under the run_id {1!r} of the fleet {0!r}, "
 
 
 class Summary(Struct):
@@ -47,8 +48,11 @@ class _Expected(NamedTuple):
 
 
 class Follower:
-    def __init__(self, client: Client, display: Display) -> None:
+    def __init__(
+        self, client: Client, display: Display, on_bad_run: Callable[[str], None] = refuse
+    ) -> None:
         self._client = client
+        self._on_bad_run = on_bad_run
         self._display = display
         self._waiting: dict[RunKey, _Expected] = {}
         self._latest: dict[RunKey, Tally] = {}
@@ -65,7 +69,10 @@ class Follower:
         tallies, new = await read_tallies(self._client, (run.key for run in runs)), []
         erased = await read_erased(self._client, runs)
         self._summary.erased += len(erased)
-        for run in (run for run in runs if run.key not in erased):
+        taken = await read_taken(self._client, [run for run in runs if run.key in tallies])
+        for key in sorted(taken):
+            self._on_bad_run(_TAKEN.format(*key) + "so it was not sent. Give it a new run_id")
+        for run in (run for run in runs if run.key not in erased and run.key not in taken):
             labelled = run.outcome is not None and run.outcome.success is not None
             expected = self._waiting[run.key] = _Expected(len(run.steps), labelled)
             self._steps += len(run.steps)
@@ -114,8 +121,12 @@ class Follower:
         for key, tally in changed.items():
             if _is_whole(tally, self._waiting[key]):
                 self._count(tally)
-                del self._waiting[key], self._latest[key]
-                self._shown.pop(key, None)
+            elif tally.reused:
+                self._on_bad_run(_TAKEN.format(*key) + "so see `forewarn dead-letters list`")
+            else:
+                continue
+            del self._waiting[key], self._latest[key]
+            self._shown.pop(key, None)
         audited = self._summary.verdicts + sum(tally.verdicts for tally in self._latest.values())
         self._display.progress(audited, self._steps)
         return bool(changed)
@@ -139,5 +150,5 @@ def _is_whole(tally: Tally, expected: _Expected) -> bool:
         min(tally.steps, tally.verdicts) >= expected.steps
         and bool(tally.has_ended)
         and (tally.success is not None or not expected.outcome)
-        and tally.interventions >= tally.alarms >= min(tally.alarming, 1)
+        and tally.answered >= tally.alarms >= min(tally.alarming, 1)
     )

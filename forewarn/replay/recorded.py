@@ -19,7 +19,7 @@ _RUNS_AT_ONCE = 500
 async def replay(
     client: Client, runs: Iterable[Run], display: Display, on_bad_run: Callable[[str], None]
 ) -> Summary:
-    follower = Follower(client, display)
+    follower = Follower(client, display, on_bad_run)
     remaining = _each_once(runs, on_bad_run)
 
     async def send() -> None:
@@ -32,7 +32,7 @@ async def replay(
 
 
 def _each_once(runs: Iterable[Run], on_bad_run: Callable[[str], None]) -> Iterator[Run]:
-    """A second run under one id would be taken for a copy of the first, and dropped in silence."""
+    """A second run under one id would only become dead letters."""
     seen: dict[RunKey, bytes] = {}
     for run in runs:
         key = run.key

@@ -7,6 +7,8 @@ from clickhouse_connect.driver.binding import format_query_value
 from msgspec import Struct
 
 from forewarn.client import Client
+from forewarn.history.seen import Seen, read_rows, seen_sql
+from forewarn.schemas.events import Start, Step
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
 from forewarn.schemas.runs import Run
@@ -19,17 +21,22 @@ WITH {keys} AS wanted
 SELECT fleet, run_id, attempt, max(stored) AS steps, max(ended) AS has_ended,
     any(outcome) AS success,
     countIf(verdict != '') AS verdicts, countIf(verdict = 'unaudited') AS unaudited,
-    countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions
+    countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions,
+    uniqExactIf(alarm, alarm IN (SELECT id FROM alarms WHERE (fleet, run_id, attempt) IN wanted))
+        AS answered,
+    (fleet, run_id, attempt) IN (
+        SELECT fleet, run_id, attempt FROM private_reuses WHERE (fleet, run_id, attempt) IN wanted
+    ) AS reused
 FROM (
     SELECT fleet, run_id, attempt, steps AS stored, status IS NOT NULL AS ended,
         success AS outcome, alarms AS raised, '' AS verdict,
-        0 AS answer
+        0 AS answer, '' AS alarm
     FROM runs WHERE (fleet, run_id, attempt) IN wanted
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, status, 0
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, status, 0, ''
     FROM verdicts WHERE (fleet, run_id, attempt) IN wanted AND phase = 'done'
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, '', 1
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, '', 1, alarm_id
     FROM interventions WHERE (fleet, run_id, attempt) IN wanted
 )
 GROUP BY fleet, run_id, attempt
@@ -49,6 +56,9 @@ class Tally(Struct, frozen=True):
     alarming: int
     alarms: int
     interventions: int
+    answered: int
+    """Alarms with an intervention. A stop needs no alarm."""
+    reused: int
 
 
 async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, Tally]:
@@ -56,6 +66,23 @@ async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, T
     rows = await client.query(_TALLIES.format(keys=next(_as_sql(keys))))
     tallies = msgspec.json.Decoder(Tally).decode_lines(rows)
     return {(tally.fleet, tally.run_id, tally.attempt): tally for tally in tallies}
+
+
+async def read_taken(client: Client, runs: Sequence[Run]) -> set[RunKey]:
+    """Those under whose id history has another run."""
+    stored: dict[RunKey, Seen] = {}
+    for chunk in _as_sql(run.key for run in runs):
+        sql = seen_sql("(fleet, run_id, attempt) IN wanted", unmasked=True)
+        stored |= read_rows(await client.query(f"WITH {chunk} AS wanted {sql}"))
+    return {run.key for run in runs if run.key in stored and _differs(run, stored[run.key])}
+
+
+def _differs(run: Run, seen: Seen) -> bool:
+    count = max(seen.digests.steps, max(seen.undigested or (), default=-1) + 1)
+    if seen.digests.ended and count != (run.steps[-1].step + 1 if run.steps else 0):
+        return True
+    events: list[Start | Step] = [run.start, *run.steps]
+    return any(seen.take(event)[0] not in ("new", "copy") for event in events)
 
 
 async def read_alarms(client: Client, keys: Iterable[RunKey]) -> list[Alarm]:

@@ -3,6 +3,7 @@
 import random
 
 from forewarn.history.rows import Batch
+from forewarn.history.seen import Difference, Reuse
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
 from tests.support.runs import event
 
@@ -13,6 +14,8 @@ def fill(history, run_id, time, steps=2):
     items = [
         event("start", run_id, task="Say 'é'\n\\\0\u2028", tags={"job": "j"}, subject=run_id),
         event("end", run_id),
+        Difference("default", run_id, 0, time, "f"),
+        Reuse("default", run_id, 0, time, "f", time, ["digest"]),
         event("outcome", run_id, success=False),
         event("feedback", run_id, alarm_id=run_id, correct=True, by="ann"),
         Alarm(**run, **told, step=0, blamed_step=0, agent=None, reason="", score=None, source="s"),

@@ -6,6 +6,7 @@ import pytest
 from forewarn.history.erasure import Erased, Ledger, erase, sweep
 from forewarn.history.query import query
 from forewarn.history.rows import Batch
+from forewarn.history.seen import Difference, Reuse
 from forewarn.schemas.errors import ForewarnError
 from tests.support.runs import event
 from tests.support.site import alarm, answer, dead_letter, verdict, write
@@ -18,6 +19,8 @@ def run(name, fleet="a", **start):
         event(kind, name, fleet=fleet, alarm_id=raised.id) for kind in ("outcome", "feedback")
     ]
     opening, end = event("start", name, fleet=fleet, **start), event("end", name, fleet=fleet)
+    met = fleet, name, 0, datetime.now(UTC), "f"
+    labels += [Difference(*met), Reuse(*met, None, [])]
     return [opening, step, verdict(step, 0.5), raised, answer(raised, "pause"), end, *labels]
 
 
