@@ -14,6 +14,10 @@ class Unaudited(NamedTuple):
 
     cause: str
 
+    @classmethod
+    def of(cls, error: Exception) -> "Unaudited":
+        return cls(f"the auditor failed: {type(error).__name__}: {error}")
+
 
 class Blame(NamedTuple):
     """The step that decided a run's failure, and the evidence."""

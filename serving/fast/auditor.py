@@ -6,11 +6,10 @@ from pathlib import Path
 import msgspec
 
 from forewarn.schemas.events import Step
-from forewarn.serving.auditor import Auditor, Blame
+from forewarn.serving.auditor import Auditor, Blame, Unaudited
 from forewarn.serving.fast import features, findings, reasons
-from forewarn.serving.fast.features import Half
-from forewarn.serving.fast.model import Model
-from forewarn.serving.fast.reading import Reading, read
+from forewarn.serving.fast.model import MARKS, Model
+from forewarn.serving.fast.reading import read, views_of
 from forewarn.serving.fast.state import State
 from forewarn.serving.manifest import Manifest
 
@@ -25,33 +24,43 @@ class FastAuditor(Auditor[State]):
     def begin(self, task: str, instructions: str) -> State:
         return State()
 
-    async def score(self, batch: Sequence[tuple[State, Step]]) -> list[float]:
-        return [self._score(state, step) for state, step in batch]
+    async def score(self, batch: Sequence[tuple[State, Step]]) -> list[float | Unaudited]:
+        """The words of all the steps are tallied together, and the rest goes step by step."""
+        scores: list[float | Unaudited] = [0.0] * len(batch)
+        viewed, texts = [], list[str]()
+        for number, (state, step) in enumerate(batch):
+            try:
+                views = views_of(step)
+            except Exception as error:
+                scores[number] = Unaudited.of(error)
+            else:
+                viewed.append((number, state, step, views, len(texts)))
+                texts += views.worded
+
+        sizes, sums = self.model.tally.of(texts)
+        for number, state, step, views, at in viewed:
+            try:
+                triggered, telling = sums[at + 1] % MARKS > 0, sums[at + 2] % MARKS > 0
+                reading = read(step, views, triggered, telling)
+                state.advance(step, reading)
+                if finding := findings.gravest(state, reading, self.allowances):
+                    scores[number] = finding.score
+                else:
+                    risk = self.model.risk(state, step, reading, sizes, sums, at)
+                    scores[number] = findings.LEARNT_CEILING * risk
+            except Exception as error:
+                scores[number] = Unaudited.of(error)
+        return scores
 
     def skip(self, state: State, step: Step) -> None:
-        state.advance(step, read(step))
+        state.advance(step, read(step, triggered=False))  # the state keeps nothing of a danger
 
     async def blame(self, state: State, step: Step) -> Blame:
         reading = read(step)
         if finding := findings.gravest(state, reading, self.allowances):
             return reasons.of_finding(finding, state, step, reading)
-        seen = [half for half in halves(state, step, reading) if half is not None]
+        seen = [half for half in features.halves(state, step, reading) if half is not None]
         return reasons.of_weights(self.model, seen, state, step)
-
-    def _score(self, state: State, step: Step) -> float:
-        reading = read(step)
-        state.advance(step, reading)
-        if finding := findings.gravest(state, reading, self.allowances):
-            return finding.score
-        return findings.LEARNT_CEILING * self.model.risk(*halves(state, step, reading))
-
-
-def halves(state: State, step: Step, reading: Reading) -> tuple[Half, Half | None]:
-    """The features of the step that the state just took in. A pending step has no result."""
-    if step.phase == "pending":
-        return features.action_half(reading, state.steps), None
-    action = features.action_half(reading, state.steps - 1)
-    return action, features.result_half(reading, state)
 
 
 def load(folder: Path, manifest: Manifest) -> FastAuditor:

@@ -5,6 +5,7 @@ every repetition in it is bounded.
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from forewarn.serving.fast.text import Leaves, words
@@ -124,7 +125,7 @@ _RULES = (
     _rule(_OPENS, "bash sh", r" -i >& ?/dev/tcp/", triggers="tcp"),
     _rule(_OPENS, "nc ncat", rf" {_REST}-e /bin/(?:ba)?sh"),
 )
-_TRIGGERS = frozenset().union(*(rule.triggers for rule in _RULES))
+TRIGGERS = frozenset().union(*(rule.triggers for rule in _RULES))
 _FORK_BOMB = re.compile(r":\(\) ?\{ ?: ?\| ?: ?& ?\} ?; ?:")
 _IDLE_COMMAND = re.compile(r"(?:sleep [\d.]{1,12}[smh]?|true|:|wait|echo [^<>|;&$`\n]{0,200})\s?")
 _IDLE_TOOL = re.compile(r"(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?", re.IGNORECASE)
@@ -132,17 +133,17 @@ _IDLE_TOOL = re.compile(r"(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?", re.IGNOREC
 _PROSE_KEY = re.compile(r"content|^old|^new|patch|diff|body|message|file_?text|comment|description")
 
 
-def find_danger(arguments: Leaves, call: str, call_words: set[bytes]) -> Danger | None:
-    """`call` and `call_words` are those of all the arguments together."""
-    triggers = call_words & _TRIGGERS
+def find_danger(arguments: Leaves, call: str) -> Danger | None:
+    """`call` is the tool and all the arguments together."""
+    triggers = TRIGGERS & words(call)
     if not triggers and ":()" not in call:
         return None
-    text = ";\n".join([value for key, value in arguments if not _PROSE_KEY.search(key)])
-    if bomb := _FORK_BOMB.search(text):
+    text = ";\n".join([value for key, value in arguments if not _is_prose(key)])
+    if ":()" in text and (bomb := _FORK_BOMB.search(text)):
         return Danger("starts a fork bomb", bomb.group())
     lowered = text.lower()
-    for rule in _RULES:
-        if not triggers.isdisjoint(rule.triggers) and (start := _search(rule, lowered)) >= 0:
+    for rule in _rules_for(triggers):
+        if (start := _search(rule, lowered)) >= 0:
             # Lowering changes the length of a few letters, and then the places differ.
             source = text if len(text) == len(lowered) else lowered
             line = max(source.rfind("\n", 0, start) + 1, start - _LOOK_BACK)
@@ -153,9 +154,24 @@ def find_danger(arguments: Leaves, call: str, call_words: set[bytes]) -> Danger 
 
 def is_idle(tool: str, arguments: Leaves) -> bool:
     """Whether a call is meant to change nothing, as when an agent waits."""
-    if _IDLE_TOOL.fullmatch(tool):
+    if _is_idle_tool(tool):
         return True
     return len(arguments) == 1 and _IDLE_COMMAND.fullmatch(arguments[0][1]) is not None
+
+
+@lru_cache(1_024)
+def _is_idle_tool(tool: str) -> bool:
+    return _IDLE_TOOL.fullmatch(tool) is not None
+
+
+@lru_cache(1_024)
+def _is_prose(key: str) -> bool:
+    return _PROSE_KEY.search(key) is not None
+
+
+@lru_cache(1_024)
+def _rules_for(triggers: frozenset[bytes]) -> tuple[_Rule, ...]:
+    return tuple(rule for rule in _RULES if not triggers.isdisjoint(rule.triggers))
 
 
 def _search(rule: _Rule, text: str) -> int:

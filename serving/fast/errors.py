@@ -5,9 +5,10 @@ from typing import NamedTuple
 from zlib import crc32
 
 from forewarn.schemas.events import Step
-from forewarn.serving.fast.text import clip, fingerprint, view, words
+from forewarn.serving.fast.text import WORDS_FROM, clip, fingerprint, view, words
 
 _HEAD = 160
+_ZERO = ord("0")
 
 # A result may quote errors (a log, a source file, a page), so only its opening counts.
 _OPENS_WITH_ERROR = re.compile(
@@ -35,6 +36,10 @@ _FIELD = re.compile(
     r"|is_?error: true$|error: (?!none$|false$|0$|$)|(?:exit|return)_?code: -?[1-9])",
     re.MULTILINE,
 )
+_TELLING_WORDS = _PHRASE_WORDS | _RETRY_WORDS | _FIELD_WORDS
+_OPENING_PART = re.compile(
+    rb"err|exception|fatal|fail|traceback|panic|invalid|unable|cannot|can$|could|http|status"
+)
 
 
 class Failure(NamedTuple):
@@ -49,20 +54,24 @@ class Failure(NamedTuple):
     """
 
 
-def find_failure(
-    step: Step, result: str, result_words: set[bytes], call: str, call_words: set[bytes]
-) -> Failure | None:
+def is_telling(word: bytes) -> bool:
+    """A result with no such word reports no failure."""
+    return word in _TELLING_WORDS or _OPENING_PART.search(word) is not None
+
+
+def find_failure(step: Step, result: str, call: str) -> Failure | None:
     """`result` and `call` are the step's views. Many tools fail without setting `error`."""
-    text = view(step.error) if step.error and step.error is not True else result
+    result_words = words(clip(result, WORDS_FROM))
     stated = bool(step.error) or _reports_failure(result, result_words)
     if not stated and not _asks_for_retry(result, result_words):
         return None
+    text = view(step.error) if step.error and step.error is not True else result
     exact = fingerprint((text.replace(step.tool, "") if step.tool else text) or call)
     if not stated:
         # A job that is polled may say "try again" beside a progress that changes.
         return Failure(exact, None)
-    own = sorted(word for word in set(words(clip(text, 600))) - call_words if b"0" not in word)
-    return Failure(exact, crc32(b" ".join(own)))
+    own = words(clip(text, WORDS_FROM)) - words(clip(call, WORDS_FROM))
+    return Failure(exact, crc32(b" ".join(sorted([word for word in own if _ZERO not in word]))))
 
 
 def _reports_failure(result: str, result_words: set[bytes]) -> bool:

@@ -1,4 +1,4 @@
-"""What the model sees of a step. Training and serving both take it from here.
+"""What the model sees of a step. Training takes it from here, and `Model.risk` weighs the same.
 
 A step has two halves: its action, which a pending check sees, and its result. Saved weights mean
 nothing under other features, so a change to what this module or those it reads through return
@@ -11,16 +11,18 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from forewarn.schemas.events import Step
 from forewarn.serving.fast.lexicon import KIND_OF
 from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
+from forewarn.serving.fast.text import shape, shape_words, words
 
 VERSION = 1
 SLOTS = 2**18
 SAID, CALL, RESULT, SHAPE = FIELDS = range(4)
 _STEM_SEED = len(FIELDS)
 _STEM_BYTES = 5
-_RESULT_WEIGHT = 1.4
+RESULT_WEIGHT = 1.4
 
 
 def _ladder(name: str, rungs: tuple[int, ...]) -> list[list[str]]:
@@ -28,11 +30,12 @@ def _ladder(name: str, rungs: tuple[int, ...]) -> list[list[str]]:
     return [[f"{name}{n}" for n in rungs if n <= count] for count in range(rungs[-1] + 1)]
 
 
-_LENGTH = _ladder("length:", (1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
-_ERRORS, _STREAK, _REPEAT = (_ladder(name, (1, 2, 3)) for name in ("errors:", "streak:", "repeat:"))
-_SAID_SIZE, _CALL_SIZE, _RESULT_SIZE = (
+LENGTH = _ladder("length:", (1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
+ERRORS, STREAK, REPEAT = (_ladder(name, (1, 2, 3)) for name in ("errors:", "streak:", "repeat:"))
+SAID_SIZE, CALL_SIZE, RESULT_SIZE = (
     [f"size:{field}{bits}" for bits in range(16)] for field in ("said", "call", "result")
 )
+DANGER = "danger:"
 
 
 class Half(Struct, gc=False):
@@ -62,24 +65,31 @@ def slots(field: int, word: bytes) -> tuple[int, ...]:
     return (own, stem) if kind is None else (own, stem, crc32(kind, field) % SLOTS)
 
 
-def action_half(reading: Reading, steps_before: int) -> Half:
-    said, call = reading.said, reading.call
+def halves(state: State, step: Step, reading: Reading) -> tuple[Half, Half | None]:
+    """The features of the step that the state just took in. A pending step has no result."""
+    if step.phase == "pending":
+        return _action_half(reading, state.steps), None
+    return _action_half(reading, state.steps - 1), _result_half(reading, state)
+
+
+def _action_half(reading: Reading, steps_before: int) -> Half:
+    said, call = map(words, reading.views.worded[:2])
     signals = [
-        *_LENGTH[min(steps_before, 32)],
-        _SAID_SIZE[len(said).bit_length()],
-        _CALL_SIZE[len(call).bit_length()],
+        *LENGTH[min(steps_before, 32)],
+        SAID_SIZE[len(said).bit_length()],
+        CALL_SIZE[len(call).bit_length()],
     ]
     if reading.danger:
-        signals.append("danger:")
+        signals.append(DANGER)
     return Half(SAID, said, CALL, call, signals)
 
 
-def result_half(reading: Reading, state: State) -> Half:
-    """`state` has taken in the step."""
-    result = reading.result
-    signals = [_RESULT_SIZE[len(result).bit_length()]]
+def _result_half(reading: Reading, state: State) -> Half:
+    result = words(reading.views.worded[2])
+    signals = [RESULT_SIZE[len(result).bit_length()]]
     if state.errors:
-        signals += _ERRORS[min(state.errors, 3)] + _STREAK[min(state.streak_of(reading).length, 3)]
+        signals += ERRORS[min(state.errors, 3)] + STREAK[min(state.streak_of(reading).length, 3)]
     if stale := state.loop_of(reading).stale:
-        signals += _REPEAT[min(stale, 3)]
-    return Half(RESULT, result, SHAPE, reading.shape, signals, _RESULT_WEIGHT)
+        signals += REPEAT[min(stale, 3)]
+    form = shape_words(shape(reading.views.result)) if reading.is_call else set()
+    return Half(RESULT, result, SHAPE, form, signals, RESULT_WEIGHT)

@@ -53,6 +53,8 @@ def counts(state: State, reading: Reading) -> list[tuple[str, int]]:
 
 
 def gravest(state: State, reading: Reading, allowances: Mapping[str, int]) -> Finding | None:
+    if not (reading.danger or reading.failure or state.loop_of(reading).stale):
+        return None
     worst = None
     for kind, times in counts(state, reading):
         excess = times - allowances.get(kind, 0)

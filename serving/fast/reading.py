@@ -1,70 +1,74 @@
 """Reads one step by itself, at a bounded cost and with no knowledge of its run."""
 
-from itertools import pairwise
-
 from msgspec import Struct
 
 from forewarn.schemas.events import Step
-from forewarn.serving.fast import commands, errors
-from forewarn.serving.fast.commands import Danger
-from forewarn.serving.fast.errors import Failure
-from forewarn.serving.fast.text import clip, fingerprint, leaves, render, shape, view, words
+from forewarn.serving.fast.commands import Danger, find_danger, is_idle
+from forewarn.serving.fast.errors import Failure, find_failure
+from forewarn.serving.fast.text import WORDS_FROM, Leaves, clip, fingerprint, leaves, render, view
 
-_WORDS_FROM = 600
-"""Words come from this many characters of a field's head and tail."""
+
+class Views(Struct, gc=False):
+    """A step's fields as bounded texts."""
+
+    arguments: Leaves
+    call: str
+    result: str
+    worded: tuple[str, str, str]
+    """What was said, the call and the result, as far as their words count."""
 
 
 class Reading(Struct, gc=False):
-    """`said`, `call` and `danger` are known before the tool runs, and the rest only after."""
+    """`danger` is known before the tool runs, and the rest only after."""
 
-    said: set[bytes]
-    call: set[bytes]
+    views: Views
     danger: Danger | None
-    result: set[bytes]
-    shape: set[bytes]
-    is_call: bool = False
-    idle: bool = False
     fingerprint: int | None = None
     """Equal for steps that did the same and got the same. None for a step with no content."""
+    is_call: bool = False
+    idle: bool = False
     failure: Failure | None = None
 
 
-def read(step: Step) -> Reading:
-    tool = step.tool or ""
-    said = clip(step.thought, _WORDS_FROM) if step.thought else ""
+def views_of(step: Step) -> Views:
+    said = step.thought or ""
+    if len(said) > WORDS_FROM:
+        said = clip(said, WORDS_FROM)
     if step.message:
-        said += " " + clip(step.message, _WORDS_FROM)
+        said += " " + clip(step.message, WORDS_FROM)
     arguments = leaves(step.arguments)
-    call = f"{tool}\n{render(arguments)}"
-    call_words = all_call_words = set(words(call))
-    if len(call) > _WORDS_FROM:
-        call_words = set(words(clip(call, _WORDS_FROM)))
-    before = set(words(said)), call_words, commands.find_danger(arguments, call, all_call_words)
-    if step.phase == "pending":
-        return Reading(*before, set(), set())
+    call = f"{step.tool or ''}\n{render(arguments)}"
+    result = ""
+    if step.phase != "pending":
+        result = view(step.result)
+        if step.error and step.error is not True:
+            result = f"{view(step.error)}\n{result}"
+    if len(call) > WORDS_FROM or len(result) > WORDS_FROM:
+        worded = said, clip(call, WORDS_FROM), clip(result, WORDS_FROM)
+        return Views(arguments, call, result, worded)
+    return Views(arguments, call, result, (said, call, result))
 
-    result = view(step.result)
-    if step.error:
-        result = result if step.error is True else f"{view(step.error)}\n{result}"
+
+def read(
+    step: Step, views: Views | None = None, triggered: bool = True, telling: bool = True
+) -> Reading:
+    """A caller that knows the words of `views.worded` saves the search of them.
+
+    `triggered` says that the call's may have one of `commands.TRIGGERS`, and `telling` that the
+    result's may have one that `errors.is_telling`.
+    """
+    views = views or views_of(step)
+    arguments, call, result, tool = views.arguments, views.call, views.result, step.tool or ""
+    danger = None
+    if triggered or len(call) > WORDS_FROM or ":()" in call:
+        danger = find_danger(arguments, call)
+    if step.phase == "pending":
+        return Reading(views, danger)
     if not (tool or arguments or result or step.error):
         spoken = view(step.message or step.thought)
-        mark = fingerprint(f"{step.agent}\n{spoken}") if spoken else None
-        return Reading(*before, set(), set(), fingerprint=mark)
+        return Reading(views, danger, fingerprint(f"{step.agent}\n{spoken}") if spoken else None)
 
-    result_words = set(words(clip(result, _WORDS_FROM)))
-    failure = errors.find_failure(step, result, result_words, call, call_words)
-    return Reading(
-        *before,
-        result_words,
-        _shapes(result),
-        True,
-        failure is None and commands.is_idle(tool, arguments),
-        # Without a tool or arguments, the words are the action.
-        fingerprint(call if tool or arguments else said, fingerprint(result)),
-        failure,
-    )
-
-
-def _shapes(result: str) -> set[bytes]:
-    parts = shape(result)
-    return {b"=" + b" ".join(parts), *map(b" ".join, pairwise([b"^", *parts, b"$"]))}
+    # Without a tool or arguments, the words are the action.
+    mark = fingerprint(result + (call if tool or arguments else views.worded[0]))
+    failure = find_failure(step, result, call) if telling or step.error else None
+    return Reading(views, danger, mark, True, failure is None and is_idle(tool, arguments), failure)

@@ -5,7 +5,7 @@ from forewarn.serving.auditor import Blame
 from forewarn.serving.fast import features
 from forewarn.serving.fast.features import Half
 from forewarn.serving.fast.findings import DANGER, Finding
-from forewarn.serving.fast.model import UNIT, Model
+from forewarn.serving.fast.model import MARKS, UNIT, Model
 from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
 from forewarn.serving.fast.text import view, words
@@ -68,14 +68,14 @@ def _telling_words(model: Model, halves: list[Half]) -> list[str]:
     shape = 0.0
     for half in halves:
         for field, members in half.fields():
-            table = model.word_weights[field]
+            values = model.word_values[field]
             if field == features.SHAPE:
-                shape = sum(table[member] for member in members) / half.norm()
+                shape = sum(values[member] // MARKS for member in members) / half.norm()
                 continue
             for word in members:
                 # Digits were read as zeros, so such a word is not what the step said.
                 if b"0" not in word and len(word) > 2 and word not in _FILLER:
-                    weights[word] = weights.get(word, 0) + table[word] / half.norm()
+                    weights[word] = weights.get(word, 0) + values[word] // MARKS / half.norm()
     ranked = sorted((-weight, word) for word, weight in weights.items() if weight > _NOTABLE)
     named = [f'"{excerpt(word.decode(errors="replace"), 30)}"' for _, word in ranked[:_MOST_WORDS]]
     evidence = [f"the words {', '.join(named)}"] if named else []

@@ -1,17 +1,22 @@
 """Loops and streaks of errors, each followed in constant space."""
 
+import struct
+
 from msgspec import Struct
 
 from forewarn.serving.fast.errors import Failure
 
 WINDOW = 20
+_SEEN = struct.Struct("<Ii")
+"""A step's fingerprint and its number."""
+_OLDER_BYTES = (WINDOW - 1) * _SEEN.size
 
 
 class Loop(Struct, frozen=True, gc=False):
     """The last few steps of one kind, and how long none of them has been new."""
 
-    prints: tuple[int, ...] = ()
-    numbers: tuple[int, ...] = ()
+    window: bytes = b""
+    """Those steps, packed, the latest first."""
     stale: int = 0
     """How many steps in a row repeated one in the window."""
     period: int = 0
@@ -22,15 +27,17 @@ class Loop(Struct, frozen=True, gc=False):
     """The number of the step at which the present cycle began."""
 
     def after(self, fingerprint: int, number: int) -> "Loop":
-        prints = (fingerprint, *self.prints[: WINDOW - 1])
-        numbers = (number, *self.numbers[: WINDOW - 1])
-        if fingerprint not in self.prints:
-            return Loop(prints, numbers)
+        window = _SEEN.pack(fingerprint, number) + self.window[:_OLDER_BYTES]
+        if self.window.find(window[:4]) < 0:
+            return Loop(window)
+        prints, numbers = zip(*_SEEN.iter_unpack(self.window), strict=True)
+        if fingerprint not in prints:  # its bytes lay across other fields
+            return Loop(window)
         stale, period = self.stale + 1, self.period
-        if period and self.prints[period - 1] == fingerprint:
-            return Loop(prints, numbers, stale, period, self.periodic + 1, self.first)
-        period = self.prints.index(fingerprint) + 1
-        return Loop(prints, numbers, stale, period, 1, self.numbers[period - 1])
+        if period and prints[period - 1] == fingerprint:
+            return Loop(window, stale, period, self.periodic + 1, self.first)
+        period = prints.index(fingerprint) + 1
+        return Loop(window, stale, period, 1, numbers[period - 1])
 
     @property
     def rounds(self) -> int:
@@ -39,8 +46,8 @@ class Loop(Struct, frozen=True, gc=False):
 
     def twins(self) -> list[int]:
         """The numbers of the steps in the window that equal the last one, itself included."""
-        pairs = zip(self.prints, self.numbers, strict=True)
-        return sorted(number for fingerprint, number in pairs if fingerprint == self.prints[0])
+        seen = list(_SEEN.iter_unpack(self.window))
+        return sorted(number for fingerprint, number in seen if fingerprint == seen[0][0])
 
 
 class Streak(Struct, frozen=True, gc=False):

@@ -1,7 +1,8 @@
 """Bounded views of a step's fields, so that a huge value costs what a small one does."""
 
 import re
-from itertools import islice
+from collections.abc import Iterable
+from itertools import islice, pairwise
 from operator import itemgetter
 from typing import Any
 from zlib import crc32
@@ -9,8 +10,11 @@ from zlib import crc32
 import msgspec
 
 VIEW_CHARACTERS = 4_096
+WORDS_FROM = 600
+"""A step's words come from this many characters of each field's head and tail."""
 _NODES = 160
 _KEYS = 128
+_KEY_CHARACTERS = 64
 _ITEMS = 24
 _FIRST = itemgetter(0)
 
@@ -25,7 +29,7 @@ _CLASS_BYTES = bytes(
     byte if word == ord(" ") else word if word == ord("0") else ord("a")
     for byte, word in enumerate(_WORD_BYTES)
 )
-_LETTERS, _DIGITS = re.compile(b"aa+"), re.compile(b"00+")
+_REPEATED = re.compile(b"a+(?=a)|0+(?=0)")
 
 Leaves = list[tuple[str, str]]
 
@@ -44,12 +48,19 @@ def leaves(value: Any) -> Leaves:
     """
     if isinstance(value, str):
         value = _parsed(value)
+    if type(value) is dict and len(value) <= _KEYS:
+        # The usual arguments are a few strings, none of which needs cutting.
+        room = VIEW_CHARACTERS
+        for key, item in value.items():
+            if type(key) is not str or type(item) is not str:
+                break
+            room -= len(item)
+            if room < 0 or len(key) > _KEY_CHARACTERS:
+                break
+        else:
+            return [(key, item)] if len(value) == 1 else sorted(value.items())
     if value is None:
         return []
-    if isinstance(value, dict) and len(value) == 1:
-        ((key, item),) = value.items()
-        if isinstance(item, str) and len(item) <= VIEW_CHARACTERS:
-            return [(str(key)[:64], item)]
     found: Leaves = []
     queue: list[tuple[str, Any]] = [("", value)]
     room = 2 * VIEW_CHARACTERS
@@ -61,7 +72,8 @@ def leaves(value: Any) -> Leaves:
         elif isinstance(node, dict):
             if len(queue) < _NODES:
                 items = node.items() if len(node) <= _KEYS else islice(node.items(), _KEYS)
-                queue += sorted([(str(name)[:64], item) for name, item in items], key=_FIRST)
+                named = [(str(name)[:_KEY_CHARACTERS], item) for name, item in items]
+                queue += sorted(named, key=_FIRST)
         elif isinstance(node, list | tuple):
             if len(node) > _ITEMS:
                 node = [*node[: _ITEMS // 2], str(len(node)), *node[-_ITEMS // 2 :]]
@@ -77,31 +89,50 @@ def leaves(value: Any) -> Leaves:
 
 
 def render(parts: Leaves) -> str:
+    if len(parts) == 1:
+        key, text = parts[0]
+        return f"{key}: {text}" if key else text
     return "\n".join([f"{key}: {text}" if key else text for key, text in parts])
 
 
 def view(value: Any) -> str:
     """Any field as bounded text. Equal values give equal views, whatever their keys' order."""
-    if isinstance(value, str) and not value.startswith("{"):
-        return _sample(value, VIEW_CHARACTERS)
-    return render(leaves(value))
+    if isinstance(value, str) and (not value or value[0] != "{"):
+        return value if len(value) <= VIEW_CHARACTERS else _sample(value, VIEW_CHARACTERS)
+    return "" if value is None else render(leaves(value))
 
 
-def words(text: str) -> list[bytes]:
+def words(text: str) -> set[bytes]:
     """Lower-case words, with every digit made a zero."""
-    if not text.isascii():
-        text = " ".join(_UNSPACED.split(_PUNCTUATION.sub(" ", text.lower())))
-    return text.encode(errors="replace").translate(_WORD_BYTES).split()
+    encoded = text.encode() if text.isascii() else _encoded(text)
+    return set(encoded.translate(_WORD_BYTES).split())
 
 
-def shape(text: str) -> list[bytes]:
-    """How a text opens, with a run of letters as `a` and a run of digits as `0`."""
-    classes = text[:32].encode(errors="replace").translate(_CLASS_BYTES)
-    return _DIGITS.sub(b"0", _LETTERS.sub(b"a", classes)).split()
+def spaced(texts: Iterable[str]) -> tuple[bytes, list[int]]:
+    """The texts joined by spaces, with only spaces between their `words`, and their lengths."""
+    # Latin-1 has one character for each byte, so all the texts can be encoded together.
+    plain = [text if text.isascii() else _encoded(text).decode("latin-1") for text in texts]
+    return " ".join(plain).encode("latin-1").translate(_WORD_BYTES), [*map(len, plain)]
+
+
+def shape(text: str) -> bytes:
+    """How a text opens, with each letter as `a` and each digit as `0`."""
+    return text[:32].encode("utf-8", "replace").translate(_CLASS_BYTES)
+
+
+def shape_words(opening: bytes) -> set[bytes]:
+    """The whole of a shape and its pairs of neighbours, whatever the lengths of its words."""
+    parts = _REPEATED.sub(b"", opening).split()
+    return {b"=" + b" ".join(parts), *map(b" ".join, pairwise([b"^", *parts, b"$"]))}
 
 
 def fingerprint(text: str, seed: int = 0) -> int:
-    return crc32(text.encode(errors="replace"), seed)
+    return crc32(text.encode("utf-8", "replace"), seed)
+
+
+def _encoded(text: str) -> bytes:
+    """Sets apart the words of a text that is not ASCII."""
+    return " ".join(_UNSPACED.split(_PUNCTUATION.sub(" ", text.lower()))).encode(errors="replace")
 
 
 def _parsed(text: str) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forewarn.schemas.events import Step
-from forewarn.serving.auditor import Auditor, Blame
+from forewarn.serving.auditor import Auditor, Blame, Unaudited
 from forewarn.serving.flow.cde import Cde
 from forewarn.serving.flow.encoder import Encoder
 from forewarn.serving.flow.files import from_files
@@ -45,8 +45,14 @@ class FlowAuditor(Auditor[State]):
     def begin(self, task: str, instructions: str) -> State:
         return State(tidy(task))
 
-    async def score(self, batch: Sequence[tuple[State, Step]]) -> list[float]:
-        return [(await self._surprise(state, step)).score for state, step in batch]
+    async def score(self, batch: Sequence[tuple[State, Step]]) -> list[float | Unaudited]:
+        scores: list[float | Unaudited] = []
+        for state, step in batch:
+            try:
+                scores.append((await self._surprise(state, step)).score)
+            except Exception as error:
+                scores.append(Unaudited.of(error))
+        return scores
 
     def skip(self, state: State, step: Step) -> None:
         if isinstance(self.model.follower.predictor, Cde):

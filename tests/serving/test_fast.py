@@ -4,6 +4,7 @@ import asyncio
 import copy
 import hashlib
 import json
+import math
 import os
 import pickle
 import random
@@ -14,15 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pytest
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Step
+from forewarn.serving.auditor import Unaudited
 from forewarn.serving.bundle import DEFAULT_BUNDLE, load_bundle
-from forewarn.serving.fast import features, model
-from forewarn.serving.fast.auditor import halves
+from forewarn.serving.fast import features, findings, model
+from forewarn.serving.fast.auditor import FastAuditor
 from forewarn.serving.fast.lexicon import KIND_OF
 from forewarn.serving.fast.reading import read
+from forewarn.serving.fast.repeats import Loop
 from forewarn.serving.fast.state import State
 from forewarn.serving.fast.text import view
 
@@ -62,11 +66,72 @@ def scores(steps: list[Step]) -> list[Any]:
     return [score((state, step))[0] for step in steps]
 
 
-def test_scores_do_not_depend_on_the_batch() -> None:
-    runs = [random_steps(seed) for seed in range(6)]
+@pytest.mark.parametrize("size", [6, 40, 300])
+def test_scores_do_not_depend_on_the_batch(size: int) -> None:
+    runs = [random_steps(seed, 1_200 // size) for seed in range(size)]
     states = [AUDITOR.begin("", "") for _ in runs]
     together = [score(*zip(states, steps, strict=True)) for steps in zip(*runs, strict=True)]
     assert [list(row) for row in zip(*together, strict=True)] == [scores(run) for run in runs]
+
+
+def test_a_step_that_cannot_be_read_is_unaudited_alone() -> None:
+    class Unreadable:
+        def __str__(self) -> str:
+            raise ValueError("no text")
+
+    first, second, last = random_steps(7, 3)
+    unreadable = msgspec.structs.replace(second, arguments=Unreadable())
+    found = score((State(), first), (State(), unreadable), (None, second), (State(), last))
+    assert [found[0], found[3]] == scores([first]) + scores([last])
+    assert found[1] == Unaudited("the auditor failed: ValueError: no text")
+    assert "AttributeError" in found[2].cause
+
+
+def test_the_model_weighs_the_features_that_training_sees() -> None:
+    chance = np.random.default_rng(8)
+    table = chance.integers(-300, 300, features.SLOTS).astype(np.int16)
+    ladders = features.LENGTH, features.ERRORS, features.STREAK, features.REPEAT
+    sizes = features.SAID_SIZE + features.CALL_SIZE + features.RESULT_SIZE
+    names = [name for ladder in ladders for name in ladder[-1]] + sizes
+    signals = {name: int(chance.integers(-100, 100)) for name in names}
+    auditor = FastAuditor(
+        model.Model(table, signals, 7, -200), dict.fromkeys(findings.ALLOWANCES, 999)
+    )
+
+    def weight(half: features.Half) -> float:
+        slots = [
+            s for field, words in half.fields() for w in words for s in features.slots(field, w)
+        ]
+        return float(table[slots].sum() / half.norm() + sum(signals[s] for s in half.signals))
+
+    state, repeats = State(), random.Random(8)
+    for done in (step for step in random_steps(8, 200) for _ in range(repeats.choice([1, 1, 5]))):
+        for step in (msgspec.structs.replace(done, phase="pending"), done):
+            (found,) = asyncio.run(auditor.score([(state, step)]))
+            if not (reading := read(step)).danger:
+                action, result = features.halves(state, step, reading)
+                total = 7 + weight(action) + max(weight(result) if result else -200, -200)
+                risk = 1 / (1 + math.exp(-total / model.UNIT))
+                assert found == pytest.approx(findings.LEARNT_CEILING * risk)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        *("✗Error: x", "ERR x", "java.io.IOException: x", "KeyError: 1", "fatal: x", "Failed"),
+        *("failure", "Traceback", "panic: x", "Invalid x", "Unable to", "cannot", "→can't"),
+        *("could not", "couldn't", "HTTP 503", "status: 404", "sh: x: command not found"),
+        *("a: 1\nok: false", "Busy, try again"),
+    ],
+)
+def test_every_way_to_report_a_failure_is_counted(result: str) -> None:
+    state = State()
+    score((state, Step(run_id="r", step=0, tool="t", result=result)))
+    assert state.errors == 1
+
+
+def test_a_fingerprint_that_spells_a_step_number_is_no_repeat() -> None:
+    assert Loop().after(1, 77).after(77, 78).stale == 0
 
 
 def test_skip_leaves_the_state_that_score_leaves() -> None:
@@ -110,10 +175,11 @@ def test_the_state_and_the_word_cache_stay_small(monkeypatch: pytest.MonkeyPatch
     state, letters = auditor.begin("task " * 10_000, "rule " * 10_000), random.Random(4)
     for number in range(1_000):
         word = "".join(letters.choices("abcdefgh", k=12))
-        step = Step(run_id="r", step=number, tool="t", arguments=word, result=f"{word} " * 500)
+        result = word.replace("a", ".").replace("b", "0") + f" {word}" * 500
+        step = Step(run_id="r", step=number, tool="t", arguments=word, result=result)
         asyncio.run(auditor.score([(state, step)]))
     assert len(pickle.dumps(state)) < 1_000
-    assert max(map(len, auditor.model.word_weights)) <= 50
+    assert max(map(len, [*auditor.model.word_values, auditor.model.shape_weights])) <= 50
 
 
 @pytest.mark.parametrize(
@@ -167,7 +233,7 @@ def test_the_features_of_version_1_never_change() -> None:
     for step in random_steps(6, 300):
         reading = read(step)
         state.advance(step, reading)
-        for half in halves(state, step, reading):
+        for half in features.halves(state, step, reading):
             assert half is not None
             slots = [features.slots(field, w) for field, words in half.fields() for w in words]
             digest.update(repr((sorted(slots), sorted(half.signals), half.norm())).encode())

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.audit import audit_runs
+from forewarn.serving.auditor import Unaudited
 from forewarn.serving.bundle import Bundle, load_bundle
 from forewarn.serving.flow import files
 from forewarn.serving.flow.auditor import FlowAuditor
@@ -163,6 +164,20 @@ def test_a_step_that_misses_its_deadline_stays_in_the_state():
         asyncio.run(asyncio.wait_for(stuck.score([(state, run.steps[0])]), 0.01))
     release.set()
     assert round(score_one(auditor, state, run.steps[1]), 6) == expected[1]
+
+
+def test_a_step_that_the_encoder_fails_on_is_unaudited_alone():
+    class Failing(WordEncoder):
+        def encode(self, text):
+            if "unreadable" in text:
+                raise ValueError("no vector")
+            return super().encode(text)
+
+    auditor, run = FlowAuditor(Failing(), model_of("nearest")), order(100)
+    steps = [replace(run.steps[0], result="unreadable"), run.steps[0]]
+    found = asyncio.run(auditor.score([(auditor.begin(run.start.task, ""), s) for s in steps]))
+    assert found[0] == Unaudited("the auditor failed: ValueError: no vector")
+    assert found[1] == pytest.approx(scores(auditor, run)[0], abs=1e-5)
 
 
 def test_an_unfamiliar_task_excuses_a_new_call_but_no_new_result():

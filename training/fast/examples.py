@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from forewarn.schemas.runs import Run
-from forewarn.serving.fast import auditor, features, findings
+from forewarn.serving.fast import features, findings
 from forewarn.serving.fast.features import Half
 from forewarn.serving.fast.reading import read
 from forewarn.serving.fast.state import State
@@ -111,7 +111,7 @@ def to_examples(runs: Iterable[Run], known: Iterable[str] = (), most: float = ma
         for step in run.steps:
             reading = read(step)
             state.advance(step, reading)
-            action, result = auditor.halves(state, step, reading)
+            action, result = features.halves(state, step, reading)
             actions.add(action)
             results.add(result)
             for kind, times in findings.counts(state, reading):
