@@ -18,9 +18,9 @@ CHOICES = (28, 30, 260, 1_000)
 
 class Bench:
     def __init__(self, name, folder, runner):
-        # Room for about 900 tokens in the dtype that each engine takes by itself.
-        cache_gb = 0.02 if name == TENSORRT else 0.039
-        options = EngineOptions(folder=str(folder), context=CONTEXT, cache_gb=cache_gb)
+        # Room for about 900 tokens in each dtype.
+        dtype, cache_gb = ("auto", 0.02) if name == TENSORRT else ("float32", 0.039)
+        options = EngineOptions(folder=str(folder), context=CONTEXT, dtype=dtype, cache_gb=cache_gb)
         self.engine = load_engine(name, options)
         # Its kernels have no float32, and it reuses whole blocks for certain.
         self.tolerance, self.block = (0.5, 32) if name == TENSORRT else (1e-3, 1)

@@ -31,10 +31,10 @@ def ask(engine, requests):
     return asyncio.run(together())
 
 
-def assert_stock(stock, prompts, replies):
+def assert_stock(stock, prompts, replies, tolerance=1e-3):
     for prompt, reply in zip(prompts, replies, strict=True):
         expected = stock_logprobs(stock, prompt)[list(CHOICES)].tolist()
-        assert reply.logprobs == pytest.approx(expected, abs=1e-3)
+        assert reply.logprobs == pytest.approx(expected, abs=tolerance)
 
 
 def random_prompt(seed, length):
@@ -58,6 +58,13 @@ def test_families(tmp_path, kind, shape):
     for lengths in ([30], [31, 600, 90], [700, 601]):
         prompts = [whole[:length] for length in lengths]
         assert_stock(stock, prompts, ask(engine, [Request(p, CHOICES) for p in prompts]))
+
+
+def test_bfloat16_stays_near_float32(tiny):
+    engine, stock = engine_of(tiny, dtype="bfloat16"), stock_model(tiny)
+    prompts = [random_prompt(0, 700)[:length] for length in (30, 31, 600, 700)]
+    replies = ask(engine, [Request(prompt, CHOICES) for prompt in prompts])
+    assert_stock(stock, prompts, replies, tolerance=0.1)
 
 
 def test_closing_frees_the_model_and_the_cache(tiny):
@@ -97,7 +104,7 @@ def test_many_runs_in_a_cache_that_is_too_small_for_them(tiny):
 
 
 def test_requests_share_forward_passes_and_a_long_one_holds_up_no_other(tiny, monkeypatch):
-    engine, passes, forward = engine_of(tiny), [], PackedModel.forward
+    engine, passes, forward = engine_of(tiny, gpus=0), [], PackedModel.forward
 
     def counted(model, pieces):
         passes.append([len(piece.slots) for piece in pieces])
