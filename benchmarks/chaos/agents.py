@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import math
 import time
+import zlib
+from collections import deque
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -13,17 +15,19 @@ import aiohttp
 import msgspec
 from msgspec.structs import replace
 
-from benchmarks.chaos.plan import make_burst
-from benchmarks.chaos.waiting import PATIENCE_SECONDS, Stuck
+from benchmarks.chaos.plan import Parcel, make_burst
+from benchmarks.chaos.waiting import PATIENCE_SECONDS, Stuck, until
 from forewarn.schemas.events import End, Event, Start, Step
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import through_gate
 
 _TICK_SECONDS = 0.01
 _TRICKLE_SECONDS = 20
-_RETRY_SECONDS = 0.5
-_EVENTS_A_REQUEST = 200
-_STREAMING_REQUESTS = 16
+_RETRY_SECONDS = 0.25
+_KNOCK_SECONDS = 1
+_PARCELS_A_TICK = 200
+_PARCELS_A_REQUEST = 100
+_SENDERS = 8
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
 
 
@@ -35,6 +39,8 @@ class Gated:
     steps: list[Step] = field(default_factory=list)
     """In both phases, and in the order sent."""
     answers: dict[int, str] = field(default_factory=dict)
+    asked_at: float = math.inf
+    """The first try of the call that it is waiting on, if any."""
 
 
 class Agents:
@@ -43,18 +49,21 @@ class Agents:
     Outside a surge it slows as it nears the limit, so that traffic outlasts an outage.
     """
 
-    def __init__(self, http: aiohttp.ClientSession, url: str, timeline: list[Event | Run]) -> None:
+    def __init__(self, http: aiohttp.ClientSession, url: str, timeline: list[Parcel | Run]) -> None:
         self.timeline = timeline
         self.position = self.limit = 0
         self.gated: list[Gated] = []
         self.bursts: list[Run] = []
         self.open_runs: set[str] = set()
         self.retries = 0
+        self.waits: list[float] = []
+        """The seconds from each gate call's first try to its answer."""
         self._http = http
         self._url = url
         self._jobs: set[asyncio.Task[None]] = set()
         self._knocks: list[asyncio.Queue[bool]] = []
-        self._slots = asyncio.Semaphore(_STREAMING_REQUESTS)
+        self._unsent: dict[int, deque[Parcel]] = {}
+        """Of each sender that is at work. A run has one sender, which keeps its order."""
         self._surge_ends, self._surge_rate = 0, 0.0
         self._ending = False
         self._failure: BaseException | None = None
@@ -72,7 +81,7 @@ class Agents:
                 due = min(left, due + rate * min(now - before, 0.05))
                 before = now
                 if due >= (1 if surging else min(left, 10)) and left:
-                    count = min(int(due), _EVENTS_A_REQUEST)
+                    count = min(int(due), _PARCELS_A_TICK)
                     self._let_out(self.timeline[self.position : self.position + count])
                     self.position, due = self.position + count, due - count
             raise self._failure
@@ -93,6 +102,17 @@ class Agents:
         except TimeoutError:
             raise Stuck(f"the gateway took no burst within {PATIENCE_SECONDS} s") from None
 
+    async def hold(self, runs: Sequence[Run]) -> None:
+        """Returns once the gate has answered each. They then try again and again, to the end."""
+        for run in runs:
+            self._spawn(self._act(run, _KNOCK_SECONDS))
+        await until("the gate answers", lambda: len(self.waits) >= len(runs))
+
+    async def await_answers(self) -> None:
+        """To the gate calls that are open now."""
+        now = time.monotonic()
+        await until("the gate answers", lambda: all(a.asked_at > now for a in self.gated))
+
     def knock(self) -> None:
         """Each agent that is stopped or paused tries another call."""
         for knocks in self._knocks:
@@ -106,19 +126,20 @@ class Agents:
             knocks.put_nowait(False)
         return len((await asyncio.wait(self._jobs, timeout=seconds))[1]) if self._jobs else 0
 
-    def _let_out(self, items: Sequence[Event | Run]) -> None:
-        events = []
+    def _let_out(self, items: Sequence[Parcel | Run]) -> None:
         for item in items:
             if isinstance(item, Run):
                 self._spawn(self._act(item))
                 continue
-            events.append(item)
-            if isinstance(item, Start):
-                self.open_runs.add(item.run_id)
-            elif isinstance(item, End):
-                self.open_runs.discard(item.run_id)
-        if events:
-            self._spawn(self._stream(events))
+            for event in item:
+                if isinstance(event, Start):
+                    self.open_runs.add(event.run_id)
+                elif isinstance(event, End):
+                    self.open_runs.discard(event.run_id)
+            if (sender := zlib.crc32(item[0].run_id.encode()) % _SENDERS) not in self._unsent:
+                self._unsent[sender] = deque()
+                self._spawn(self._stream(sender))
+            self._unsent[sender].append(item)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def note(job: asyncio.Task[None]) -> None:
@@ -129,11 +150,13 @@ class Agents:
         self._jobs.add(job := asyncio.create_task(work))
         job.add_done_callback(note)
 
-    async def _stream(self, events: Sequence[Event]) -> None:
-        async with self._slots:
-            await self._post("/v1/events", events)
+    async def _stream(self, sender: int) -> None:
+        while unsent := self._unsent[sender]:
+            parcels = [unsent.popleft() for _ in range(min(len(unsent), _PARCELS_A_REQUEST))]
+            await self._post("/v1/events", [event for parcel in parcels for event in parcel])
+        del self._unsent[sender]
 
-    async def _act(self, run: Run) -> None:
+    async def _act(self, run: Run, knock_seconds: float | None = None) -> None:
         """Like the SDK, it sends its unsent steps along with a gate call."""
         self.gated.append(agent := Gated(run.start))
         random = Random(run.start.run_id)
@@ -146,22 +169,26 @@ class Agents:
             elif await self._ask(agent, unsent, step) == "continue":
                 unsent = []
             else:
-                await self._keep_knocking(agent, step)
+                await self._keep_knocking(agent, step, knock_seconds)
                 return
         end = End(fleet=run.start.fleet, run_id=run.start.run_id, steps=len(run.steps))
         await self._post("/v1/events", [*unsent, end])
 
-    async def _keep_knocking(self, agent: Gated, step: Step) -> None:
+    async def _keep_knocking(self, agent: Gated, step: Step, seconds: float | None) -> None:
         self._knocks.append(knocks := asyncio.Queue[bool]())
         going = True
         while going:
-            going = not self._ending and await knocks.get()
+            with contextlib.suppress(TimeoutError):
+                going = not self._ending and await asyncio.wait_for(knocks.get(), seconds)
             step = replace(step, step=step.step + 1, tool="list_tables", arguments={})
             agent.steps.append(step)
             await self._ask(agent, [], step)
 
     async def _ask(self, agent: Gated, unsent: list[Event], step: Step) -> str:
+        agent.asked_at = time.monotonic()
         answer = await self._post("/v1/gate?wait=5", [*unsent, step])
+        self.waits.append(time.monotonic() - agent.asked_at)
+        agent.asked_at = math.inf
         agent.answers[step.step] = msgspec.json.decode(answer)["action"]
         return agent.answers[step.step]
 

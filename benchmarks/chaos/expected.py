@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from benchmarks.chaos.agents import Gated
-from benchmarks.chaos.cluster import environment
+from benchmarks.chaos.deployment import environment
 from benchmarks.chaos.plan import GATED, PAUSING_RULE, rule_of
 from forewarn.schemas.ids import alarm_id, verdict_id
 from forewarn.schemas.runs import Run
@@ -56,7 +56,9 @@ def _forewarn_audit(runs: Sequence[Run], file: Path) -> list[dict[str, Any]]:
 def _expect_of_gate(gated: Sequence[Gated], expected: Expected) -> None:
     """The command has no pending checks, so these go through the code beneath it."""
     sent = [Run(one.start, one.steps) for one in gated]
-    for run, verdicts, alarm in audit_runs(load_bundle(None), sent):
+    for audit in audit_runs(load_bundle(None), sent):
+        # This fleet acts on the auditor's first alarm with a stop, so there is no second.
+        run, verdicts, alarm = audit.run, audit.verdicts, audit.alarm
         orders: set[str] = set()
         for step, verdict in zip(run.steps, verdicts, strict=True):
             if alarm is not None and verdict.status == "alarm":

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable
 
 from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import PartitionMetadata
 
-from benchmarks.chaos.cluster import PARTITIONS
 from benchmarks.chaos.waiting import until
 from forewarn.schemas.topics import DEFAULT_PREFIX
 from forewarn.streams.kafka import broker as brokers
@@ -18,11 +18,13 @@ _AIM_SECONDS = 15
 
 
 class Offsets:
-    def __init__(self, kafka: str) -> None:
-        self._broker = brokers.connect(kafka, DEFAULT_PREFIX, PARTITIONS)
-        self.topics = topics = self._broker.topics
+    def __init__(self, kafka: str, partitions: int, recorder: str = RECORDER) -> None:
+        """`recorder` is the name of its group."""
+        self.broker = brokers.connect(kafka, DEFAULT_PREFIX, partitions)
+        self.topics = topics = self.broker.topics
         self._inputs = {WORKER: topics.steps, CONTROLLER: topics.alarms, RECORDER: topics.verdicts}
-        self._views = {role: self._broker.consumer(role) for role in self._inputs}
+        groups = {WORKER: WORKER, CONTROLLER: CONTROLLER, RECORDER: recorder}
+        self._views = {role: self.broker.consumer(group) for role, group in groups.items()}
 
     def close(self) -> None:
         for view in self._views.values():
@@ -34,6 +36,14 @@ class Offsets:
             return sum(self._behind(r, t, self._ends(t)) for r, t in self._inputs.items())
         except KafkaException:
             return None
+
+    def layout(self) -> dict[tuple[str, int], PartitionMetadata]:
+        """Each partition's leader and replicas, or nothing if Kafka does not say."""
+        try:
+            topics = self._views[WORKER].list_topics(timeout=_TRY_SECONDS).topics
+        except KafkaException:
+            return {}
+        return {(name, n): p for name, t in topics.items() for n, p in t.partitions.items()}
 
     def await_commit(self, role: str, partitions: Iterable[int]) -> None:
         """Returns as the role first acknowledges all that one of these partitions now holds.
@@ -62,7 +72,7 @@ class Offsets:
             await self._catch_up(role, topic)
 
     async def read(self, topic: str) -> list[bytes]:
-        scanner = Scanner(self._broker, "chaos")
+        scanner = Scanner(self.broker, "chaos")
         try:
             ends = enumerate(await asyncio.to_thread(self._ends, topic))
             return [r.value for n, end in ends async for r in scanner.read(topic, n, 0, end)]
@@ -75,7 +85,7 @@ class Offsets:
         await asyncio.sleep(0.5)  # so that a saboteur is blamed only for what it has really lost
 
     def _behind(self, role: str, topic: str, ends: list[int]) -> int:
-        committed = self._committed(role, topic, range(PARTITIONS))
+        committed = self._committed(role, topic, range(len(ends)))
         return sum(max(0, end - at) for end, at in zip(ends, committed, strict=True))
 
     def _committed(self, role: str, topic: str, partitions: Iterable[int]) -> list[int]:
@@ -84,5 +94,7 @@ class Offsets:
 
     def _ends(self, topic: str) -> list[int]:
         # The offset for the time -1 is a partition's end, and one request gives them all.
-        places = [TopicPartition(topic, number, -1) for number in range(PARTITIONS)]
+        places = [
+            TopicPartition(topic, number, -1) for number in range(self.broker.partitions[topic])
+        ]
         return [at.offset for at in self._views[WORKER].offsets_for_times(places, _TRY_SECONDS)]

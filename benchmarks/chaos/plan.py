@@ -1,15 +1,16 @@
 """The seeded runs, and the order in which they are sent."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from forewarn.demo.fleet import simulate
-from forewarn.schemas.events import Event, Step
+from forewarn.schemas.events import Event, Start, Step
 from forewarn.schemas.runs import Run
+from forewarn.schemas.topics import run_key
 
 STREAMED, GATED, SLOW = "streamed", "gated", "slow"
 _NUMBERS = list(range(90))
@@ -44,13 +45,18 @@ _GATED_SHARE = 0.05
 _LONG_SHARE = 0.05
 _SCRIPTS_OF_A_LONG_RUN = 8
 _REPEATED_SHARE = 0.02
+_SWAPPED_SHARE = 0.1
 _RUNS_OF_A_BURST = 16
 _SCRIPTS_OF_A_SLOW_RUN = 6
 
 
+Parcel = list[Event]
+"""Events of one run that go in one request."""
+
+
 class Plan(NamedTuple):
     streamed: list[Run]
-    timeline: list[Event | Run]
+    timeline: list[Parcel | Run]
     """The streamed runs' events, and each gated run where its agent begins."""
 
 
@@ -68,7 +74,7 @@ def make_plan(seed: int, steps: int, rounds: int) -> Plan:
     """At least `steps` are streamed, and the gated come on top. Runs reach over a round's end."""
     random, scripts = Random(seed), _scripts(seed)
     streamed: list[Run] = []
-    placed: list[tuple[float, Event | Run]] = []
+    placed: list[tuple[float, Parcel | Run]] = []
     while steps > 0:
         if random.random() < _GATED_SHARE:
             placed.append((random.random(), _joined(GATED, [next(scripts)])))
@@ -78,13 +84,25 @@ def make_plan(seed: int, steps: int, rounds: int) -> Plan:
         streamed.append(run := _joined(STREAMED, list(parts)))
         steps -= len(run.steps)
         length = min(1, random.uniform(0.02, 4 if is_long else 1) / rounds)
-        begins, events = random.uniform(0, 1 - length), list(run.events())
-        for number, event in enumerate(events):
-            copies = 2 if random.random() < _REPEATED_SHARE else 1
-            for _ in range(copies):  # neighbours sometimes swap
-                place = (number + random.uniform(0, 1.5)) / (len(events) + 1)
-                placed.append((begins + length * place, event))
+        begins, parcels = random.uniform(0, 1 - length), list(_parcels(run, random))
+        for number, parcel in enumerate(parcels):
+            places = [number + random.random()]
+            if random.random() < _REPEATED_SHARE:
+                places.append(number + random.uniform(1, 4))
+            placed += [(begins + length * at / (len(parcels) + 1), parcel) for at in places]
     return Plan(streamed, [item for _, item in sorted(placed, key=lambda pair: pair[0])])
+
+
+def make_held(partitions: int, home: Callable[[bytes], int]) -> list[Run]:
+    """For each partition, a run that a rule stops at its first call and one that a rule pauses."""
+    calls = {"refund": {"amount": 900}, "write_file": {"path": "src/pricing.py"}}
+    runs = []
+    for number, (tool, arguments) in itertools.product(range(partitions), calls.items()):
+        names = (f"held-{tool}-{n}" for n in itertools.count())
+        name = next(name for name in names if home(run_key(GATED, name)) == number)
+        step = Step(fleet=GATED, run_id=name, step=0, tool=tool, arguments=arguments)
+        runs.append(Run(Start(fleet=GATED, run_id=name, task="Settle the order."), [step]))
+    return runs
 
 
 def make_burst(seed: int, runs_before: int) -> list[Run]:
@@ -94,6 +112,15 @@ def make_burst(seed: int, runs_before: int) -> list[Run]:
         _joined(SLOW, [*itertools.islice(scripts, _SCRIPTS_OF_A_SLOW_RUN)])
         for _ in range(_RUNS_OF_A_BURST)
     ]
+
+
+def _parcels(run: Run, random: Random) -> Iterator[Parcel]:
+    """Neighbours swap only within a request. An outage between two requests can outlast
+    `gap_seconds`, and the earlier step would then rightly be given up."""
+    events = iter(run.events())
+    for event in events:
+        overtaking = next(events, None) if random.random() < _SWAPPED_SHARE else None
+        yield [event] if overtaking is None else [overtaking, event]
 
 
 def _scripts(seed: int, number: int = 1) -> Iterator[Run]:

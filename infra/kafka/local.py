@@ -78,26 +78,36 @@ def free_port() -> int:
         return port
 
 
-@contextlib.contextmanager
 def apache_kafka(
     folder: Path, port: int, more: Mapping[str, str] | None = None
-) -> Iterator[subprocess.Popen[bytes]]:
+) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
     """Serves 127.0.0.1:`port` from `folder`, with the topics that an earlier start left there.
 
     `more` are properties. One that it has already, such as `listeners`, is added to.
     """
+    properties = node_properties(folder, port, 1, {1: free_port()})
+    for name, value in (more or {}).items():
+        properties[name] = f"{properties[name]},{value}" if name in properties else value
+    return node(folder, port, properties, new_cluster_id())
+
+
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
+@contextlib.contextmanager
+def node(
+    folder: Path, port: int, properties: Mapping[str, str], cluster: str
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A broker that is also a controller. It starts only once most of the controllers have."""
     java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{fetch_jars()}/*"]
     if is_listening(port):
         raise KafkaFailed(f"port {port} is in use")
     folder.mkdir(parents=True, exist_ok=True)
     config, log = str(folder / "server.properties"), folder / "server.log"
-    properties = _properties(folder, port)
-    for name, value in (more or {}).items():
-        properties[name] = f"{properties[name]},{value}" if name in properties else value
     Path(config).write_text("".join(f"{k}={v}\n" for k, v in properties.items()), encoding="utf-8")
     with log.open("wb") as output:
         if not (folder / "log" / "meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
             storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", config]
             subprocess.run([*java, *storage], stdout=output, stderr=output, timeout=START_SECONDS)
         broker = subprocess.Popen([*java, "kafka.Kafka", config], stdout=output, stderr=output)
@@ -117,23 +127,28 @@ def apache_kafka(
             broker.wait()
 
 
-def _properties(folder: Path, port: int) -> dict[str, str]:
-    controller = f"127.0.0.1:{free_port()}"
+def node_properties(
+    folder: Path, port: int, number: int, controllers: Mapping[int, int]
+) -> dict[str, str]:
+    """`controllers` has each node's controller port. Every node gets a replica of everything."""
+    replicas, majority = str(len(controllers)), str(len(controllers) // 2 + 1)
     return {
         "process.roles": "broker,controller",
-        "node.id": "1",
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controller}",
+        "node.id": str(number),
+        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controllers[number]}",
         "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port}",
         "controller.listener.names": "CONTROLLER",
-        "controller.quorum.voters": f"1@{controller}",
+        "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{p}" for n, p in controllers.items()),
         "log.dirs": (folder / "log").resolve().as_posix(),
         "auto.create.topics.enable": "false",
+        "default.replication.factor": replicas,
+        "min.insync.replicas": majority,
         "group.initial.rebalance.delay.ms": "0",
         "offsets.topic.num.partitions": "1",
-        "offsets.topic.replication.factor": "1",
+        "offsets.topic.replication.factor": replicas,
         "transaction.state.log.num.partitions": "1",
-        "transaction.state.log.replication.factor": "1",
-        "transaction.state.log.min.isr": "1",
+        "transaction.state.log.replication.factor": replicas,
+        "transaction.state.log.min.isr": majority,
     }
 
 

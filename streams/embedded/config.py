@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 DAY_SECONDS = 86_400
+PARTITIONS = 4
 
 
 class Limits(Struct, frozen=True):

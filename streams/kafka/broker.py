@@ -17,7 +17,7 @@ from confluent_kafka.cimpl import NewTopic
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.files import make_private_folder
 from forewarn.schemas.topics import Topics
-from forewarn.streams.embedded.config import Config, Limits
+from forewarn.streams.embedded.config import PARTITIONS, Config, Limits
 from forewarn.streams.embedded.process import started
 from forewarn.streams.kafka.address import PLAIN, Address, Security
 
@@ -111,7 +111,10 @@ def lasting(seconds: float) -> dict[str, str]:
 
 @contextlib.contextmanager
 def embedded(
-    prefix: str, folder: Path | None = None, partitions: int = 4, limits: Limits | None = None
+    prefix: str,
+    folder: Path | None = None,
+    partitions: int = PARTITIONS,
+    limits: Limits | None = None,
 ) -> Iterator[Broker]:
     """Starts a broker on loopback, with its log in `folder` or else in a temporary one.
 

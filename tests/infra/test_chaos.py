@@ -8,7 +8,8 @@ import pytest
 from benchmarks.chaos.agents import Gated
 from benchmarks.chaos.compare import differences
 from benchmarks.chaos.expected import Expected
-from benchmarks.chaos.rounds import FAULTS, schedule
+from benchmarks.chaos.faults import FAULTS, schedule
+from benchmarks.chaos.plan import make_plan
 from forewarn.schemas.events import Start, Step
 
 VERDICT = {"id": "v", "score": 0.5, "time": "1"}
@@ -51,6 +52,19 @@ def test_each_kind_of_damage_is_named(damage, kind):
     assert kinds(**damage) == {kind}
 
 
-def test_twenty_rounds_have_each_fault_at_least_twice():
-    counts = Counter(schedule(Random(0), 20, list(FAULTS)))
-    assert counts.total() == 20 and min(counts[fault] for fault in FAULTS) == 2
+def test_a_full_run_has_each_fault_at_least_twice():
+    counts = Counter(schedule(Random(0), 28, list(FAULTS)))
+    assert counts.total() == 28 and min(counts[fault] for fault in FAULTS) == 2
+
+
+def test_steps_are_swapped_and_repeated_but_no_request_leaves_a_gap():
+    plan, sent, swaps, copies = make_plan(0, 3000, 2), {}, 0, 0
+    for parcel in (item for item in plan.timeline if isinstance(item, list)):
+        numbers = [event.step for event in parcel if isinstance(event, Step)]
+        seen = sent.setdefault(parcel[0].run_id, set())
+        swaps += numbers != sorted(numbers)
+        copies += not seen.isdisjoint(numbers)
+        seen.update(numbers)
+        assert seen == set(range(len(seen)))
+    assert swaps > 100 and copies > 20
+    assert sum(map(len, sent.values())) == sum(len(run.steps) for run in plan.streamed)
