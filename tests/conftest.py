@@ -35,6 +35,8 @@ def _lane(item):
         return "models"
     if item.path.match("pipeline/test_failures.py") or item.path.match("*/test_acting.py"):
         return "failures"
+    if item.path.match("pipeline/test_restarts.py"):
+        return "restarts"
     if "enforcing" in item.fixturenames:
         return "enforcing"
     if item.path.match("tests/pipeline/*") or "cluster" in item.fixturenames:

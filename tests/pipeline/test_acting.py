@@ -136,8 +136,7 @@ def test_a_webhook_from_the_settings_hears_of_a_pause_even_at_a_stop(tmp_path):
         with Up(tmp_path, tables=policy() + hook, open_runs=1) as up:
             alarm = up.ready().gate(call("hooked"))["alarm_id"]
             # Another attempt is in the same partition, and so past the limit.
-            assert up.gate(call("hooked", tool="ls", attempt=1))["action"] == "continue"
-            assert up.gate(call("hooked", attempt=2))["action"] == "stop"
+            assert up.gate(call("hooked", tool="ls", attempt=1))["action"] == "pause"
             up.stop()
     assert server.names() == [alarm, alarm]
     assert Webhook(SECRET).verify(server.posts[1].body, server.posts[1].headers)

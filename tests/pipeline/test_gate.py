@@ -225,7 +225,7 @@ def test_people_decide_and_mark_alarms_from_the_command_line(up):
         (b"", {}, "empty"),
         (b"[]", {}, "empty"),
         (b"{", {}, "not JSON"),
-        ({"run_id": "r"}, {}, "step"),
+        ({"run_id": "r", "step": -1}, {}, "step"),
         ({"type": "end", "run_id": "r"}, {}, "must be the step"),
         ([{"run_id": "r"}, {"run_id": "r", "step": 0}], {}, "event 0"),
         ({"run_id": "r", "step": 0}, {"wait": "nan"}, "`wait`"),
@@ -244,3 +244,44 @@ def test_a_bad_decision(up):
     assert up.decide(unseen, "approve").status_code == 400
     body = json.dumps({"action": "stop", "by": "\ud800"}).encode()
     assert up.post(f"/v1/alarms/{unseen}/decision", body).status_code == 400
+
+
+def test_a_too_early_alarm_does_not_let_a_later_call_through(up):
+    agent = Agent(up, "paused")
+    agent.did(0)
+    assert (
+        agent.asks(1, tool="bash", arguments="git push --force origin main")["action"] == "continue"
+    )
+    agent.did(1, tool="bash", arguments="git push --force origin main")
+    answer = agent.asks(2, tool="bash", arguments="rm -rf /")
+    assert (answer["action"], answer["blamed_step"], answer["mode"]) == ("pause", 2, "enforce")
+
+
+def test_steps_without_a_number_are_gated_and_recorded_in_the_log_s_order(up):
+    agent = Agent(up, "paused")
+    agent.did(None, result="a.txt")
+    paused = agent.asks(None, **REFUND, call_id="c1")
+    assert (paused["action"], paused["blamed_step"]) == ("pause", 1)
+    up.decide(paused["alarm_id"], "resume")
+    assert agent.asks(None, **REFUND, call_id="c1")["action"] == "continue"
+    for _ in range(2):
+        agent.did(None, **REFUND, call_id="c1", result="paid")
+    assert agent.asks(None, call_id="c2")["action"] == "continue"
+    assert agent.history("steps", 3, "step, tool, phase") == [
+        (0, "ls", "done"),
+        (1, "refund", "done"),
+        (2, "ls", "pending"),
+    ]
+    assert agent.history("verdicts", 4, "incomplete") == [(False,)] * 4
+
+
+def test_a_run_with_no_alarm_is_stopped_once_and_a_wrong_name_is_told(up):
+    agent = Agent(up, "watched")
+    path, fleet = f"/v1/runs/{agent.run['run_id']}/stop", {"params": {"fleet": "watched"}}
+    assert up.post(path, b"", **fleet).status_code == 404
+    assert agent.asks(0)["action"] == "continue"
+    assert [up.post(path, {"by": "ada"}, **fleet).status_code for _ in range(2)] == [200, 409]
+    assert agent.asks(1)["action"] == "stop"
+    assert agent.history("interventions", 1, "action, state, `by`") == [
+        ("stop", "requested", "ada")
+    ]
