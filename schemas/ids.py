@@ -7,7 +7,6 @@ import msgspec
 
 from forewarn.schemas.events import Step
 from forewarn.schemas.fields import AttemptNumber, StepNumber
-from forewarn.schemas.records import Verdict
 
 STOP = "stop"
 """The source in the id under which a stop without an alarm is recorded."""
@@ -28,7 +27,7 @@ def verdict_id(step: Step) -> str:
     return f"{step.fleet}/{step.run_id}/{step.attempt}/{step.step}/{step.phase}"
 
 
-def alarm_id(step: Step | Verdict | AlarmOrigin, source: str) -> str:
+def alarm_id(step: Step | AlarmOrigin, source: str) -> str:
     """An id that is safe in a URL's path, and that `alarm_origin` reads back."""
     return _encoded(AlarmOrigin(step.fleet, step.run_id, step.attempt, step.step, source))
 

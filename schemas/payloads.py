@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from forewarn.schemas import limits, shape
-from forewarn.schemas.events import Event, Step
+from forewarn.schemas.events import UNNUMBERED, Event, Step
 
 _ONE: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _ARRAY = msgspec.json.Decoder(list[Event])
@@ -24,6 +24,7 @@ _WHOLE_NUMBERS = ("attempt", "version", "step", "steps", "from_step")
 _CAUSE_CHARACTERS = 300
 # Writing an event again grows it by less than this factor, the worst case being `1e15`.
 _MOST_GROWTH = 8
+_NUMBER_BYTES = len(f',"step":{limits.STEPS_PER_RUN}')
 
 
 class Malformed(ValueError):
@@ -238,8 +239,9 @@ def _check_limits(event: Event) -> None:
         and too_deep([event.arguments, event.result, event.error])
     ):
         raise Malformed(_TOO_DEEP)
-    if len(text) > limits.EVENT_BYTES:
-        raise TooLarge(f"{len(text):,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
+    size = len(text) + _NUMBER_BYTES * (isinstance(event, Step) and event.step == UNNUMBERED)
+    if size > limits.EVENT_BYTES:
+        raise TooLarge(f"{size:,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
 
 
 def _may_be_too_deep(text: bytes) -> bool:

@@ -10,7 +10,14 @@ from forewarn.schemas.records import Verdict
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.stages.decode import ERASED
 from forewarn.serving.stages.prefix import Prefix
-from forewarn.serving.stages.run import AUDITED_STEP, INHERITED, UNSCORED, Audited, Run
+from forewarn.serving.stages.run import (
+    AUDITED_STEP,
+    INHERITED,
+    KEPT_ATTEMPTS,
+    UNSCORED,
+    Audited,
+    Run,
+)
 from forewarn.serving.stages.tasks import Audit, Begin, Close, Retag
 
 _MILLION = 10**6
@@ -20,7 +27,9 @@ def of(run: Run, attempt: int, bundle_id: str) -> Audited:
     """A run keeps the bundle that it began with, in its later attempts too."""
     if (audited := run.audited.get(attempt)) is None:
         earlier = run.audited.get(attempt - 1)
-        audited = run.audited[attempt] = Audited(earlier.bundle if earlier else "")
+        if len(run.audited) >= KEPT_ATTEMPTS:
+            run.audited.pop(next((n for n, one in run.audited.items() if not one.open), -1), None)
+        audited = run.audited[attempt] = Audited(earlier.bundle if earlier else "", open=False)
     audited.bundle = audited.bundle or bundle_id
     return audited
 
@@ -101,7 +110,10 @@ class Restoration:
         prefix = self._prefix = self._prefix or Prefix(self._bundle, self._start())
         while self._steps and self._steps[0][0] not in self._missing:
             place, number, score = self._steps.popleft()
-            if isinstance(step := self._early.pop(place, None), Step) and step.call_id != ERASED:
+            if (
+                isinstance(step := self._early.pop(place, None), Step)
+                and step.call_id is not ERASED
+            ):
                 step = replace(step, step=number)
                 prefix.skip(step)
                 if score == INHERITED:
@@ -113,7 +125,7 @@ class Restoration:
     def _start(self) -> Start | None:
         """A new attempt need not repeat the task."""
         found = [self._early.pop(place, None) for place in self.audited.starts]
-        starts = [start for start in found if isinstance(start, Start) and start.task != ERASED]
+        starts = [start for start in found if isinstance(start, Start) and start.task is not ERASED]
         if not starts:
             return None
         task = next((start.task for start in starts if start.task), "")

@@ -125,7 +125,8 @@ def erase(alarms: Alarms) -> None:
 
 
 def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alarm | None:
-    attempt, name = verdict.attempt, alarm_id(verdict, finding.in_id or finding.source)
+    attempt, step = verdict.attempt, verdict.step if finding.by_auditor else finding.blamed_step
+    name = alarm_id(AlarmOrigin(*run.names, attempt, step, ""), finding.in_id or finding.source)
     if (life := alarms.all.get(name)) is not None and life.finding is not None:
         return None
     if finding.by_auditor:
@@ -138,16 +139,16 @@ def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alar
             return None
         alarms.latest[attempt] = name
     if life is None:
-        life = alarms.all[name] = AlarmLife(attempt, verdict.step, since=verdict.time.timestamp())
+        life = alarms.all[name] = AlarmLife(attempt, step, since=verdict.time.timestamp())
         alarms.open[name] = None
-    life.finding, life.gated = finding, verdict.phase == "pending"
+    life.finding, life.gated = finding, verdict.phase == "pending" and step == verdict.step
     alarm = Alarm(
         id=name,
         fleet=verdict.fleet,
         run_id=verdict.run_id,
         attempt=attempt,
         time=verdict.time,
-        step=verdict.step,
+        step=step,
         blamed_step=finding.blamed_step,
         agent=finding.agent,
         reason=finding.reason,

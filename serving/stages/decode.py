@@ -10,7 +10,7 @@ from forewarn.schemas.payloads import Refusal, read_events
 from forewarn.schemas.tombstones import Tombstones
 
 ERASED = "its run was erased"
-"""Stands for a reason, and as `call_id` or `task` it marks an event that has lost its text."""
+"""Stands for a reason, and this very object marks a step's `call_id` or a `task` as erased."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Decoder:
             events = [_blank(e) if self.erases(e.fleet, e.run_id, time) else e for e in events]
             if refusals and self.tombstones.cover_letter(key, value):
                 refusals = []
-        if self.mask is not NO_MASK and self.mask:  # a producer may have gone past the gateway
+        if self.mask:  # a producer may have gone past the gateway
             for event in events:
                 self.mask.apply(event)
         return events, refusals

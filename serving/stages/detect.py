@@ -17,6 +17,7 @@ from forewarn.serving.quotes import excerpt, quote_step
 from forewarn.serving.rules import SCORE_DIGITS
 from forewarn.serving.stages import audited as seen
 from forewarn.serving.stages.decide import approved_steps, takes_finding
+from forewarn.serving.stages.order import read_step
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.run import Audited, Run
 from forewarn.serving.stages.tasks import Audit, Detection, Finding
@@ -67,7 +68,7 @@ async def detect(
             )
         seen.note(audited, audit, verdict)
         if policy.rules or verdict.score is None:
-            findings = _by_policy(audited, step, verdict, policy) + findings
+            findings = _by_policy(audited, audit, verdict, policy) + findings
         detections.append((verdict, findings))
     return detections
 
@@ -76,7 +77,7 @@ def refuse(audited: Audited, audit: Audit, policies: Policies, now: datetime) ->
     """For a step that the auditor is not to see."""
     verdict = _verdict(audited, audit, now)
     verdict.cause = audit.refusal
-    return verdict, _by_policy(audited, audit.step, verdict, policies.of(verdict.fleet))
+    return verdict, _by_policy(audited, audit, verdict, policies.of(verdict.fleet))
 
 
 def _verdict(audited: Audited, audit: Audit, now: datetime) -> Verdict:
@@ -153,14 +154,16 @@ async def _blame(
     return prefix.steepest_rise(step, score)
 
 
-def _by_policy(audited: Audited, step: Step, verdict: Verdict, policy: Policy) -> list[Finding]:
-    """Rules that could not tell are named in the verdict's `cause`."""
-    reasons, faults = apply_rules(policy.rules, step, audited.tags or {})
-    if verdict.status == "unaudited" and policy.unaudited != "continue":
-        reasons[UNAUDITED] = f"it is unaudited: {verdict.cause}"
+def _by_policy(audited: Audited, audit: Audit, verdict: Verdict, policy: Policy) -> list[Finding]:
+    """Rules that could not tell about its own step are named in the verdict's `cause`."""
+    kind, findings = audited.prefix.bundle.manifest.kind if audited.prefix else None, []
+    for step in (*map(read_step, audit.held if policy.rules else ()), audit.step):
+        reasons, faults = apply_rules(policy.rules, step, audited.tags or {})
+        if step is audit.step and verdict.score is None and policy.unaudited != "continue":
+            reasons[UNAUDITED] = f"it is unaudited: {verdict.cause}"
+        findings += [
+            Finding(name, step.step, reason, False, step.agent, in_id=rule_in_id(name, kind))
+            for name, reason in reasons.items()
+        ]
     verdict.cause = "; ".join(filter(None, [verdict.cause, *faults[:_FAULTS_NAMED]])) or None
-    kind = audited.prefix.bundle.manifest.kind if audited.prefix else None
-    return [
-        Finding(name, step.step, reason, False, step.agent, in_id=rule_in_id(name, kind))
-        for name, reason in reasons.items()
-    ]
+    return findings

@@ -11,16 +11,23 @@ from forewarn.schemas.digests import Novelty
 from forewarn.schemas.events import UNNUMBERED, End, Start, Step
 from forewarn.serving.stages.decode import ERASED
 from forewarn.serving.stages.numbering import number_of
-from forewarn.serving.stages.run import Order
+from forewarn.serving.stages.run import KEPT_ATTEMPTS, Order, Run
 from forewarn.serving.stages.tasks import Audit, Begin, Close, Retag, Task
 
 HELD_STEPS_PER_RUN = 10_000
 
-_read_step = msgspec.json.Decoder(Step).decode
+read_step = msgspec.json.Decoder(Step).decode
 
 
 class Refused(Exception):
     """The event is past a limit, and has left no trace."""
+
+
+def begin(run: Run, attempt: int) -> Order:
+    if len(run.orders) >= KEPT_ATTEMPTS:
+        run.orders.pop(next((n for n, o in run.orders.items() if o.status != "open"), -1), None)
+    order = run.orders[attempt] = Order()
+    return order
 
 
 def take(
@@ -29,7 +36,7 @@ def take(
     """A step without a number gets one. `full` says why no further attempt can be opened."""
     unnumbered = type(event) is Step and event.step == UNNUMBERED
     if type(event) is Step:
-        if event.call_id == ERASED and event.phase == "pending":
+        if event.call_id is ERASED and event.phase == "pending":
             return "copy"
         if unnumbered:
             if order.digests.steps >= limits.STEPS_PER_RUN:
@@ -84,15 +91,15 @@ def erase(order: Order) -> None:
 
 
 def _step(order: Order, step: Step, place: int, tasks: list[Task], full: str | None) -> None:
-    number, due, held = step.step, order.next, order.held
+    number, due, held, pending = step.step, order.next, order.held, step.phase == "pending"
     incomplete, refusal = order.incomplete or number != due, None
     if order.status == "closed":
         refusal = "it came after its run had ended"
     elif order.status == "idle":
         refusal = full
-        if step.phase == "done":
+        if not pending:
             order.next, order.incomplete = max(due or 0, number + 1), True
-    elif step.phase == "pending":
+    elif pending:
         # It is checked against the prefix as it stands, and waits for nothing.
         if number != due and order.digests.find(number, True) and number not in (held or ()):
             refusal = "it came after the step was done"
@@ -100,19 +107,20 @@ def _step(order: Order, step: Step, place: int, tasks: list[Task], full: str | N
         order.next = number + 1
     elif due is None or number > due:
         held = order.held = held or {}
-        held[number] = place, b"" if step.call_id == ERASED else msgspec.json.encode(step)
+        held[number] = place, b"" if step.call_id is ERASED else msgspec.json.encode(step)
         if len(held) > HELD_STEPS_PER_RUN:
             give_up(order, step.attempt, tasks)
         return
     # One that was given up, as a slow parallel call may be, joins the prefix where it arrives.
-    if step.call_id != ERASED:
-        tasks.append(Audit(step, place, incomplete or refusal is not None, refusal))
+    if step.call_id is not ERASED:
+        unread = [text for _, text in held.values() if text] if held and pending else ()
+        tasks.append(Audit(step, place, incomplete or refusal is not None, refusal, unread))
     if held or order.end is not None:
         _release(order, step.attempt, tasks)
 
 
 def _start(order: Order, start: Start, place: int, tasks: list[Task]) -> None:
-    if start.task == ERASED:
+    if start.task is ERASED:
         start.task, order.digests.task = "", None  # so that a copy is not taken for another run's
     if order.next is not None or order.status == "closed":
         tasks.append(Retag(start))
@@ -152,7 +160,7 @@ def _let_out(order: Order, number: int, incomplete: bool, tasks: list[Task]) -> 
     place, text = order.held.pop(number)
     order.held = order.held or None
     if text:
-        tasks.append(Audit(_read_step(text), place, incomplete))
+        tasks.append(Audit(read_step(text), place, incomplete))
 
 
 def _close(order: Order, attempt: int, tasks: list[Task]) -> None:

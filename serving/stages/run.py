@@ -17,6 +17,8 @@ from forewarn.serving.stages.alarm_states import State
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.tasks import Finding
 
+KEPT_ATTEMPTS = 128
+"""Beyond these, a run forgets its oldest attempt that is not open, but for its alarms."""
 AUDITED_STEP = struct.Struct("<qIi")
 """Its place in the log, its number, and its score in millionths or one of these two."""
 UNSCORED, INHERITED = -1, -2

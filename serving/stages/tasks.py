@@ -36,6 +36,9 @@ class Audit(Struct, gc=False):
     place: int
     incomplete: bool
     refusal: str | None = None
+    held: Sequence[bytes] = ()
+    """For a pending step, the finished ones that wait behind a gap. No call may pass before the
+    rules have seen those too."""
 
 
 class Close(Struct, gc=False):

@@ -94,7 +94,7 @@ class Worker:
             await self._assignment.revoke(_STOP_SECONDS, for_good=True)
         finally:
             self._stopping.set()
-            self._assignment.assign([])
+            self._assignment.keep_only(())
             jobs.cancel()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._app.stop(), 2 * _STOP_SECONDS)

@@ -1,6 +1,7 @@
 """What must outlast `forewarn up` itself, on both brokers."""
 
 import contextlib
+import hashlib
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -108,13 +109,16 @@ def test_a_real_agent_s_pause_and_stop_outlast_a_clean_stop_and_a_kill(broker, r
 
 
 def test_erasure_reaches_the_embedded_broker_s_files_with_and_without_a_running_system(tmp_path):
+    def marker(name):
+        """It shares nothing with the others, or compression would hide it."""
+        return hashlib.sha256(name.encode()).hexdigest()[:16]
+
     def traces_of(name):
-        marker, files = f"{name}-was-here".encode(), (tmp_path / "forewarn-data/broker").iterdir()
-        stored = b"".join(file.read_bytes() for file in files)
-        return marker in stored
+        files = (tmp_path / "forewarn-data/broker").iterdir()
+        return any(marker(name).encode() in file.read_bytes() for file in files)
 
     def send(up, name):
-        text = f"{name}-was-here"
+        text = marker(name)
         start = {"type": "start", "run_id": name, "subject": name, "task": text}
         read = step(name, 0, tool="read_file", arguments=text, result="PRIVATE KEY")
         assert up.gate([start, read, step(name, 1, message=text)])["action"] == "pause"
@@ -122,7 +126,7 @@ def test_erasure_reaches_the_embedded_broker_s_files_with_and_without_a_running_
     def on_topics(up, name):
         names = "steps verdicts alarms interventions replies checkpoints"
         records = [read_topic(up.kafka, f"forewarn.{topic}") for topic in names.split()]
-        return f"{name}-was-here" in repr(records)
+        return marker(name) in repr(records)
 
     with Up(tmp_path, tables=POLICY) as up:
         up.ready()
@@ -142,4 +146,4 @@ def test_erasure_reaches_the_embedded_broker_s_files_with_and_without_a_running_
         assert not on_topics(up, "yuri") and on_topics(up, "xena")
         answers = {name: up.gate(step(name, 2)) for name in ("zelda", "yuri", "xena")}
         assert {answer["action"] for answer in answers.values()} == {"pause"}
-        assert [name for name, a in answers.items() if "was-here" in a["reason"]] == ["xena"]
+        assert [name for name, a in answers.items() if marker(name) in a["reason"]] == ["xena"]

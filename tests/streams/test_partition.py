@@ -326,3 +326,24 @@ async def test_a_tick_costs_nothing_for_runs_that_are_not_due():
         await w.send(*(event("start", f"r{n}") for n in range(10)), step(1, "r0"))
         w.partition.runs.live = Unread(w.partition.runs.live)
         assert (w.tick(1), w.tick(10)) == (0, 1)
+
+
+@run_async
+async def test_a_rule_on_a_result_holds_the_next_call_while_a_slow_one_leaves_a_gap():
+    async with in_memory(ENFORCING) as w:
+        await w.send(event("start"), step(1, tool="refund"))
+        assert await w.gate(step(2)) is None
+        await w.commit()
+        await w.restart()
+        await w.send(decided("pause", 1), step(0))
+        assert await w.gate(step(2)) == "pause"
+        assert w.output("alarms", "step", "blamed_step") == [(1, 1)]
+
+
+@run_async
+async def test_a_run_keeps_a_bounded_number_of_attempts():
+    async with in_memory() as w:
+        for n in range(200):
+            await w.send(event("start", attempt=n), event("end", attempt=n, steps=0))
+        run = w.partition.runs.find("default/r")
+        assert list(run.orders) == list(run.audited) == list(range(200 - 128, 200))

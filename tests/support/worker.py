@@ -91,7 +91,7 @@ async def worker(broker, bundle, router=None, **limits):
         jobs.start(router.follow(hands.pipeline.bundles_in_use))
         yield hands
     finally:
-        hands.assignment.assign([])
+        hands.assignment.keep_only(())
         jobs.cancel()
         producer.close()
         scanner.close()

@@ -51,17 +51,20 @@ class Assignment:
 
     def assign(self, numbers: Iterable[int]) -> None:
         self.numbers = sorted(numbers)
-        self._owned.clear()
-        if self._following is not None:
-            self._following.cancel()
-        for number in {*self.pipeline.partitions, *self._taking}.difference(self.numbers):
-            self._drop(number)
-            if task := self._taking.pop(number, None):
-                task.cancel()
+        self.keep_only(self.numbers)
         for number in self.numbers:
             if number not in self._taking:
                 self._taking[number] = self._jobs.start(self._take_over(number))
         log.info("took the partitions %s", self.numbers)
+
+    def keep_only(self, numbers: Iterable[int]) -> None:
+        self._owned.clear()
+        if self._following is not None:
+            self._following.cancel()
+        for number in {*self.pipeline.partitions, *self._taking}.difference(numbers):
+            self._drop(number)
+            if task := self._taking.pop(number, None):
+                task.cancel()
 
     async def revoke(self, seconds: float, *, for_good: bool = False) -> None:
         """Commits what it can finish in that time. Its runs stay, since most partitions do."""

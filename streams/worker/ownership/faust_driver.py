@@ -22,6 +22,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from faust.types.auth import CredentialsT
 from mode import ServiceT
+from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
 from forewarn.streams.kafka.address import Security
 from forewarn.streams.kafka.broker import SESSION_SECONDS, Broker
@@ -151,7 +152,10 @@ class App(faust.App):
         self.cursors: dict[int, int] = {}
         """The partitions to fetch, each with its next offset. The worker sets and removes them."""
         super().__init__(broker.group(role), loop=loop, **tuned_settings(broker))
-        self.fetches = self.channel(maxsize=BUFFERED_FETCHES)
+        # Faust would empty a queue of its own at each rebalance.
+        unstopped = FlowControlEvent(initially_suspended=False, loop=loop)
+        queue = ThrowableQueue(BUFFERED_FETCHES, flow_control=unstopped)
+        self.fetches: faust.Channel[Fetched] = faust.Channel(self, queue=queue, loop=loop)
         self._subscribed = self.topic(source, acks=False)
         self.topics.add(self._subscribed)
 

@@ -70,6 +70,7 @@ class Restorer:
     def restore(self, queue: RunQueue, attempt: int) -> bool:
         """Says whether that is done at once. If not, the run is given to `go_on` when it is."""
         seen = queue.run.audited[attempt]
+        seen.open = True
         if not (seen.starts or seen.steps) and (
             b := self._context.router.cache.loaded(seen.bundle)
         ):

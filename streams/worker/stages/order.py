@@ -36,6 +36,7 @@ from forewarn.streams.worker.timers import Timer
 Ordered = tuple[dict[Run, list[Any]], list[Output]]
 """Each run that the record is about with its `Work`, if any, and what goes straight out."""
 
+_OF_AN_ATTEMPT = frozenset((Start, Step, End))
 _AGES = 20
 """In so many parts of `closed_seconds`, it is noted where the log stood."""
 
@@ -67,13 +68,17 @@ class OrderStage:
         outputs: list[Output] = []
         if self._waiting and self.bytes > self._waiting_ends:
             self._give_up_oldest(now, work)
-        for index, item in enumerate(items):
-            # An ask is about the record's last event, and so is void where any was refused.
-            ask = read_ask(record.ask) if record.ask and index == len(items) - 1 else None
-            if type(item) is Step or type(item) is Start or type(item) is End:
-                self._take_event(item, record, index, ask, now, work, outputs)
-            elif isinstance(item, Decision | Enforcement):
-                self._take_answer(item, record, ask, now, work, outputs)
+        index, count = 0, len(items)
+        # An ask is about the record's last event, and so is void where any was refused.
+        ask = read_ask(record.ask) if record.ask else None
+        ask = ask if ask and ask.fleet is None else None
+        while index < count:
+            if type(item := items[index]) in _OF_AN_ATTEMPT:
+                index = self._take_events(items, index, record, ask, now, work, outputs)
+                continue
+            index += 1
+            if isinstance(item, Decision | Enforcement):
+                self._take_answer(item, record, ask if index == count else None, now, work, outputs)
             elif isinstance(item, Timer):
                 self._take_timer(item, record, now, work)
             elif isinstance(item, Parcel):
@@ -120,40 +125,50 @@ class OrderStage:
                 timers.append(Timer(type="forget", kind=kind, mark=mark))
         return timers
 
-    def _take_event(
+    def _take_events(
         self,
-        event: Start | Step | End,
-        record: Record,
+        items: Sequence[Any],
         index: int,
+        record: Record,
         ask: Ask | None,
         now: float,
         work: dict[Run, list[Any]],
         outputs: list[Output],
-    ) -> None:
-        key, attempt = f"{event.fleet}/{event.run_id}", event.attempt
+    ) -> int:
+        """Takes the events of one attempt that follow each other, and returns the next index."""
+        event = items[index]
+        fleet, run_id, attempt = event.fleet, event.run_id, event.attempt
+        key = f"{fleet}/{run_id}"
         if (run := self._runs.live.get(key) or self._find_or_begin(key)) is None:
             outputs.append(event)
-            return
+            return index + 1
         if (tasks := work.get(run)) is None:
             tasks = work[run] = []
-        if (order := run.orders.get(attempt)) is None:
-            order = run.orders[attempt] = Order()
-        was_open, due = order.status == "open", order.next
-        full = None if was_open or self.quota.has_room(event.fleet) else self._full
-        unnumbered, novelty = type(event) is Step and event.step == UNNUMBERED, None
-        try:
-            novelty = ordering.take(order, event, record.offset << PLACE_BITS | index, tasks, full)
-        except ordering.Refused as refusal:
-            outputs.append(Refusal(str(refusal)))
+        order = run.orders.get(attempt) or ordering.begin(run, attempt)
+        was_open, due, place = order.status == "open", order.next, record.offset << PLACE_BITS
+        full = None if was_open or self.quota.has_room(fleet) else self._full
+        while True:
+            unnumbered, novelty = type(event) is Step and event.step == UNNUMBERED, None
+            try:
+                novelty = ordering.take(order, event, place + index, tasks, full)
+            except ordering.Refused as refusal:
+                outputs.append(Refusal(str(refusal)))
+            if unnumbered and novelty not in (None, "copy") and event.call_id is not ERASED:
+                outputs.append(Numbered(event))
+            if (index := index + 1) == len(items) or type(items[index]) not in _OF_AN_ATTEMPT:
+                break
+            later = items[index]
+            if later.run_id != run_id or later.attempt != attempt or later.fleet != fleet:
+                break
+            event = later
         if not was_open or order.status != "open" or self._waiting or order.waiting:
             self._moved(run, attempt, was_open, due, now)
         self._touch(run, record, now)
-        if type(event) is Step:
-            if unnumbered and novelty not in (None, "copy") and event.call_id != ERASED:
-                outputs.append(Numbered(event))
-            if ask is not None and event.phase == "pending" and ask.fleet is None:
-                conflict = order.digests.reused or novelty not in ("new", "copy")
-                tasks.append(Question(ask, attempt, event.step, conflict, now + ask.seconds))
+        is_asked = ask and index == len(items) and type(event) is Step and event.phase == "pending"
+        if ask and is_asked and event.call_id is not ERASED:
+            conflict = order.digests.reused or novelty not in ("new", "copy")
+            tasks.append(Question(ask, attempt, event.step, conflict, now + ask.seconds))
+        return index
 
     def _take_answer(
         self,
@@ -165,7 +180,6 @@ class OrderStage:
         outputs: list[Output],
     ) -> None:
         key, origin = f"{event.fleet}/{event.run_id}", alarm_origin(event.alarm_id or "")
-        ask = ask if ask and ask.fleet is None else None
         is_stop = isinstance(event, Decision) and event.action == "stop" and not event.alarm_id
         if not is_stop and (origin is None or origin[:2] != (event.fleet, event.run_id)):
             outputs.append(Refusal("`alarm_id` is not the id of an alarm of this fleet and run"))

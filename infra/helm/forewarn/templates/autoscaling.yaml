@@ -11,7 +11,7 @@ spec:
   scaleTargetRef: {name: {{ $name }}}
   minReplicaCount: {{ min .minReplicas $most }}
   maxReplicaCount: {{ $most }}
-  # Each change makes the workers rebuild their runs, and the lag of that must not cause the next.
+  # Each change makes workers rebuild the partitions that move, and the lag of that must not cause the next.
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
