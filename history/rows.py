@@ -36,6 +36,7 @@ _TABLES: dict[type[Storable], str] = {
     Notice: "private_notices",
 }
 _DONE = 2**63
+_TEXT = (str, type(None))
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -61,17 +62,17 @@ class Batch:
         self._arrival += 1
         # The first copy of a record stands.
         row["precedence"] = _DONE - self._arrival
-        if isinstance(item, Step):
-            row["json_fields"] = [n for n in JSON_FIELDS if not isinstance(row[n], str | None)]
+        if type(item) is Step:
+            row["json_fields"] = [n for n in JSON_FIELDS if not isinstance(row[n], _TEXT)]
             for name in row["json_fields"]:
                 row[name] = as_text(row[name])
             if span := row.pop("otel_span"):
                 row["trace_id"], row["span_id"] = span.trace_id, span.span_id
             if item.phase == "done":
                 row["precedence"] += _DONE
-        elif isinstance(item, Start):
+        elif type(item) is Start:
             row["tags"] = item.tag_map
-        elif isinstance(item, Outcome | Feedback):
+        elif type(item) in (Outcome, Feedback):
             # The latest label stands. Of two with one time, ClickHouse keeps the later insert.
             row["precedence"] = round(moment.timestamp() * 1e6)
         self.rows[_TABLES[type(item)]].append(row)

@@ -3,14 +3,12 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 
 import msgspec
 
 from forewarn.history.rows import Batch
 from forewarn.history.seen import Seen, fingerprint, restore
 from forewarn.history.store import History
-from forewarn.schemas.digests import Novelty
 from forewarn.schemas.events import End, Outcome, Start, Step
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import DeadLetter, Verdict
@@ -29,7 +27,7 @@ _ATTEMPT_BYTES = 700
 _EVENT_BYTES = 16
 _ENTRY_BYTES = 120  # of a dict or a set
 
-Judged = Start | Step | End | Outcome | Verdict
+_Refused = Start | Step | End | Outcome
 
 
 class Conflicts:
@@ -61,54 +59,57 @@ class Conflicts:
             entries = len(seen.pending) + len(seen.undigested or ()) + len(seen.differences or ())
             self._bytes += _ATTEMPT_BYTES + len(seen.digests.entries) + _ENTRY_BYTES * entries
 
-    def add(
-        self, batch: Batch, item: Judged, record: Record, received: datetime
-    ) -> DeadLetter | None:
-        """Adds the item if it is new, and its dead letter if it conflicts. Returns that letter."""
-        seen = self._recent[item.fleet, item.run_id, item.attempt]
-        if isinstance(item, Verdict):
-            if seen.is_others_verdict(item):
-                metrics.CONFLICTS.labels("verdict").inc()
-            else:
-                batch.add(item, item.time)
-            return None
-        if isinstance(item, Outcome):
-            if not seen.is_others_outcome(item, received):
-                batch.add(item, received)
-                return None
-            novelty: Novelty = "reused"
+    def add_verdict(self, batch: Batch, verdict: Verdict) -> None:
+        """One about a step that only another run has is left out."""
+        seen = self._recent[verdict.fleet, verdict.run_id, verdict.attempt]
+        if seen.is_others_verdict(verdict):
+            metrics.CONFLICTS.labels("verdict").inc()
         else:
-            waiting = len(seen.pending)
-            novelty, digests = seen.take(item)
-            if novelty == "new":
-                self._bytes += _EVENT_BYTES + _ENTRY_BYTES * (len(seen.pending) - waiting)
-                batch.add(item, received, digests)
-            if novelty in ("new", "copy"):
-                return None
-            if row := seen.note(item, novelty, received):
-                self._bytes += _ENTRY_BYTES
-                batch.add(row, received)
-        letter = _letter(item, record, seen.owners if novelty == "reused" else None)
-        batch.add(letter, received)
-        self._report(novelty, item.fleet)
-        return letter
+            batch.add(verdict, verdict.time)
 
-    def _report(self, novelty: Novelty, fleet: str) -> None:
-        metrics.CONFLICTS.labels(novelty).inc()
+    def add_outcome(self, batch: Batch, outcome: Outcome, record: Record) -> DeadLetter | None:
+        seen, received = self._recent[outcome.fleet, outcome.run_id, outcome.attempt], record.time
+        if seen.is_others_outcome(outcome, received):
+            return self._refuse(batch, outcome, record, seen.owners)
+        batch.add(outcome, received)
+        return None
+
+    def add_event(
+        self, batch: Batch, event: Start | Step | End, record: Record
+    ) -> DeadLetter | None:
+        """Adds the event if it is new, and its dead letter if it conflicts. Returns that letter."""
+        seen = self._recent[event.fleet, event.run_id, event.attempt]
+        waiting = len(seen.pending)
+        novelty, digests = seen.take(event)
+        if novelty == "new":
+            self._bytes += _EVENT_BYTES + _ENTRY_BYTES * (len(seen.pending) - waiting)
+            batch.add(event, record.time, digests)
+            return None
+        if novelty == "copy":
+            return None
+        if row := seen.note(event, novelty, record.time):
+            self._bytes += _ENTRY_BYTES
+            batch.add(row, row.time)
+        return self._refuse(batch, event, record, seen.owners if novelty == "reused" else None)
+
+    def _refuse(
+        self, batch: Batch, event: _Refused, record: Record, owners: Sequence[str] | None
+    ) -> DeadLetter:
+        batch.add(letter := _letter(event, record, owners), letter.time)
+        metrics.CONFLICTS.labels("different" if owners is None else "reused").inc()
         self._untold += 1
         if (now := time.monotonic()) >= self._quiet_until:
             log.warning(
                 "%s came under an id that stands for another, the last in the fleet %r: "
                 "see `forewarn dead-letters list --cause 'used twice'`",
                 counted(self._untold, "event"),
-                fleet,
+                event.fleet,
             )
             self._untold, self._quiet_until = 0, now + WARNING_SECONDS
+        return letter
 
 
-def _letter(
-    event: Start | Step | End | Outcome, record: Record, owners: Sequence[str] | None
-) -> DeadLetter:
+def _letter(event: _Refused, record: Record, owners: Sequence[str] | None) -> DeadLetter:
     """`owners` are those of a run that took another's id. In the id, an erasure finds them."""
     what = f"step {event.step}" if isinstance(event, Step) else f"`{event.__struct_config__.tag}`"
     run = f"{event.run_id!r} (fleet {event.fleet!r}, attempt {event.attempt})"

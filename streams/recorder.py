@@ -4,22 +4,19 @@ import functools
 import logging
 import threading
 from collections.abc import Callable
-from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from confluent_kafka import Consumer, TopicPartition
 from msgspec.structs import replace
 
-from forewarn.history.rows import Batch, Storable
+from forewarn.history.rows import Batch
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import (
     UNNUMBERED,
-    Decision,
     End,
-    Enforcement,
-    LabelEvent,
+    Feedback,
     Outcome,
     Start,
     Step,
@@ -30,7 +27,7 @@ from forewarn.schemas.masking import Mask
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
 from forewarn.streams import metrics
-from forewarn.streams.conflicts import Conflicts, Judged
+from forewarn.streams.conflicts import Conflicts
 from forewarn.streams.erasures import Eraser
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
@@ -43,8 +40,20 @@ from forewarn.streams.spans.records import KEY as SPANS_KEY
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 5
-_ANSWERS = (Decision, Enforcement)
-_JUDGED = (Step, Verdict, Start, End, Outcome)
+
+
+class _Read(NamedTuple):
+    """The part of a batch that is judged against what history has."""
+
+    events: list[tuple[Start | Step | End, Record]]
+    outcomes: list[tuple[Outcome, Record]]
+    verdicts: list[Verdict]
+
+    def attempts(self) -> set[RunKey]:
+        keys = {(one.fleet, one.run_id, one.attempt) for one in self.verdicts}
+        keys.update((one.fleet, one.run_id, one.attempt) for one, _ in self.events)
+        keys.update((one.fleet, one.run_id, one.attempt) for one, _ in self.outcomes)
+        return keys
 
 
 class Recorder(BatchConsumer):
@@ -74,22 +83,20 @@ class Recorder(BatchConsumer):
             self.group = f"{RECORDER}-{history.identity}"
 
     def handle(self, records: list[Record]) -> Callable[[], None] | None:
-        batch, judged = Batch(), list[tuple[Judged, Record, datetime]]()
-        # What becomes of an outcome or a verdict depends on its run's steps.
-        for record in sorted(records, key=lambda record: record.topic != self._names.steps):
-            received = record.time
-            items, causes = self._decode(record)
-            for item in items:
-                if isinstance(item, _JUDGED):
-                    judged.append((item, record, received))
-                else:
-                    batch.add(item, received)
-            if causes:
+        batch, read = Batch(), _Read([], [], [])
+        for record in records:
+            if causes := self._decode(record, read, batch):
                 self.producer.send_dead_letter(record, causes, require_delivery, self._mask)
-        self._recall({(item.fleet, item.run_id, item.attempt) for item, _, _ in judged})
-        for item, record, received in judged:
-            if letter := self._conflicts.add(batch, item, record, received):
+        self._recall(read.attempts())
+        # Steps first, since they tell whose an outcome or a verdict is.
+        for event, record in read.events:
+            if letter := self._conflicts.add_event(batch, event, record):
                 self._publish(letter)
+        for outcome, record in read.outcomes:
+            if letter := self._conflicts.add_outcome(batch, outcome, record):
+                self._publish(letter)
+        for verdict in read.verdicts:
+            self._conflicts.add_verdict(batch, verdict)
         if not len(batch):
             return None
         self._written = threading.Event()
@@ -102,36 +109,40 @@ class Recorder(BatchConsumer):
         super()._joined(consumer, partitions)
         self._moved = True
 
-    def _decode(self, record: Record) -> tuple[list[Storable], list[str]]:
-        """With the causes of a dead letter, if one is due."""
+    def _decode(self, record: Record, read: _Read, batch: Batch) -> list[str]:
+        """What no id can conflict with goes into the batch. Returns a dead letter's causes."""
         if (decoder := self._decoders.get(record.topic)) is not None:
             try:
                 item = decoder.decode(record.value)
-                to_moment(item.time)
+                if isinstance(item, Verdict):
+                    to_moment(item.time)
+                    read.verdicts.append(item)
+                else:
+                    batch.add(item, item.time)
             except (ValueError, RecursionError) as error:
-                return [], [str(error)[:300]]
-            return [item], []
-        if record.key.startswith(SPANS_KEY) and record.topic == self._names.steps:
-            return [], []
+                return [str(error)[:300]]
+            return []
+        of_steps = record.topic == self._names.steps
+        if of_steps and record.key.startswith(SPANS_KEY):
+            return []
         events, refusals = read_events(record.value)
         for event in events if self._mask else ():  # a producer may have gone past the gateway
             self._mask.apply(event)
-        if record.topic == self._names.steps:
-            # The worker writes this topic's dead letters, and turns answers into interventions.
-            # It also writes a step with no number again, with the one that it gave it.
-            return [
-                event
-                for event in events
-                if not isinstance(event, _ANSWERS)
-                and not (type(event) is Step and event.step == UNNUMBERED)
-            ], []
-        causes = [str(refusal) for refusal in refusals]
-        causes += (
-            f"`{event.__struct_config__.tag}` belongs on {self._names.steps}"
-            for event in events
-            if not isinstance(event, LabelEvent)
-        )
-        return [event for event in events if isinstance(event, LabelEvent)], causes
+        # The worker writes the dead letters of `steps`, and turns its answers into interventions.
+        causes = [] if of_steps else [str(refusal) for refusal in refusals]
+        for event in events:
+            if of_steps and type(event) is Step:
+                if event.step != UNNUMBERED:  # the worker writes it again, with a number
+                    read.events.append((event, record))
+            elif of_steps and isinstance(event, Start | End):
+                read.events.append((event, record))
+            elif isinstance(event, Outcome):
+                read.outcomes.append((event, record))
+            elif isinstance(event, Feedback):
+                batch.add(event, record.time)
+            elif not of_steps:
+                causes.append(f"`{event.__struct_config__.tag}` belongs on {self._names.steps}")
+        return causes
 
     def _recall(self, attempts: set[RunKey]) -> None:
         if self._moved:  # another recorder may have added to the attempts in the cache

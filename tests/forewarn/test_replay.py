@@ -39,9 +39,11 @@ def run(name, task, *messages):
 def record(history, whole, mask=NO_MASK):
     conflicts, batch, now = Conflicts(history), Batch(), datetime.now(UTC)
     conflicts.recall([whole.key])
-    for item in [*copy.deepcopy(list(whole.events())), *(verdict(s, 0.1) for s in whole.steps)]:
+    for item in copy.deepcopy(list(whole.events())):
         mask.apply(item)
-        conflicts.add(batch, item, Record("steps", 0, 0, b"", b"", now.timestamp()), now)
+        conflicts.add_event(batch, item, Record("steps", 0, 0, b"", b"", now.timestamp()))
+    for step in whole.steps:
+        conflicts.add_verdict(batch, verdict(step, 0.1))
     batch.write(history)
 
 
