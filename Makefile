@@ -7,7 +7,7 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test test-models lint format kafka bench bench-worker bench-tracing bench-gate bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test test-models lint format kafka bench bench-worker bench-tracing bench-gate bench-embedded bench-flood bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -70,7 +70,7 @@ release-check: $(READY)
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: bench-path bench-recovery bench-worker bench-tracing bench-gate bench-console bench-sdk bench-judge
+bench: bench-path bench-recovery bench-worker bench-tracing bench-gate bench-embedded bench-flood bench-console bench-sdk bench-judge
 
 bench-path: $(READY)
 	$(BIN)/python -m benchmarks.path $(DATA)/stepshield.jsonl
@@ -92,6 +92,12 @@ bench-sdk: $(READY)
 
 bench-gate: $(READY)
 	$(BIN)/python -m benchmarks.gate $(DATA)/stepshield.jsonl
+
+bench-embedded: $(READY)
+	$(BIN)/python -m benchmarks.embedded $(DATA)/stepshield.jsonl
+
+bench-flood: $(READY)
+	$(BIN)/python -m benchmarks.flood $(DATA)/stepshield.jsonl
 
 bench-console: $(READY)
 	$(BIN)/python -m benchmarks.console

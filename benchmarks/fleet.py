@@ -1,4 +1,4 @@
-"""Every role in its own process on Apache Kafka, and a fleet that posts to the gateway."""
+"""`forewarn up`, whole or a role at a time on Apache Kafka, and a fleet that posts to it."""
 
 import asyncio
 import contextlib
@@ -11,15 +11,16 @@ import time
 import urllib.error
 import urllib.request
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import aiohttp
 import msgspec
 import psutil
 
 from benchmarks import processes
+from benchmarks.processes import ROOT
 from benchmarks.workload import CONCURRENT_RUNS, DEADLINE_SECONDS, PARTITIONS
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Event, Step
@@ -32,6 +33,12 @@ CONNECTIONS = 100
 class Request(NamedTuple):
     body: bytes
     steps: int
+    events: int
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> "Request":
+        steps = sum(isinstance(event, Step) for event in events)
+        return cls(msgspec.json.Encoder().encode_lines(events), steps, len(events))
 
 
 class Role(NamedTuple):
@@ -52,27 +59,55 @@ class Role(NamedTuple):
             time.sleep(0.05)
         raise ForewarnError(f"the {self.name} ended, or never answered {path} with 200")
 
+    def stop(self) -> None:
+        """Cleanly, so that it leaves its group."""
+        self.process.terminate()
+        self.process.wait(DEADLINE_SECONDS)
+
+
+@contextlib.contextmanager
+def up(
+    settings: Mapping[str, object] | None = None,
+    tables: str = "",
+    *,
+    role: str | None = None,
+    tree: Path = ROOT,
+    log: IO[bytes] | None = None,
+) -> Iterator[Role]:
+    """One role or all, on a new data folder, and killed at the end. With `log` it is verbose."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "forewarn.toml")
+        given = {"port": port, "data": f"{folder}/data", **(settings or {})}
+        config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in given.items()) + tables)
+        command = ["forewarn", *(["--verbose"] if log else []), "up", "--json"]
+        command += ["--config", str(config), *(["--role", role] if role else [])]
+        with processes.process(*command, tree=tree, log=log) as started:
+            found = Role(role or "system", psutil.Process(started.pid), f"http://127.0.0.1:{port}")
+            found.wait_for("/metrics")
+            yield found
+
 
 class Site:
-    """New topics, and the settings that their roles share."""
+    """New topics, and the settings and the source tree that their roles share."""
 
-    def __init__(self, servers: str, tables: str = "", **settings: object) -> None:
-        self.broker = connect(servers, f"bench-{uuid.uuid4().hex[:8]}", PARTITIONS)
+    def __init__(
+        self,
+        servers: str,
+        tables: str = "",
+        *,
+        tree: Path = ROOT,
+        partitions: int = PARTITIONS,
+        **settings: Any,
+    ) -> None:
+        self.broker = connect(servers, f"bench-{uuid.uuid4().hex[:8]}", partitions)
         self._settings = {"kafka": servers, "topic_prefix": self.broker.prefix} | settings
-        self._tables = tables
+        self._tables, self._tree = tables, tree
 
-    @contextlib.contextmanager
-    def role(self, name: str, **more: object) -> Iterator[Role]:
-        """It is killed at the end."""
-        port = free_port()
-        lines = (f"{k} = {json.dumps(v)}\n" for k, v in (self._settings | more).items())
-        with tempfile.NamedTemporaryFile("w") as config:
-            print(*lines, self._tables, sep="", file=config, flush=True)
-            flags = ("--role", name, "--port", str(port), "--json", "--config", config.name)
-            with processes.process("forewarn", "up", *flags) as started:
-                role = Role(name, psutil.Process(started.pid), f"http://127.0.0.1:{port}")
-                role.wait_for("/metrics")
-                yield role
+    def role(
+        self, name: str, *, log: IO[bytes] | None = None, **more: object
+    ) -> contextlib.AbstractContextManager[Role]:
+        return up(self._settings | more, self._tables, role=name, tree=self._tree, log=log)
 
 
 @contextlib.contextmanager
@@ -97,12 +132,15 @@ def requests(runs: Iterable[list[Event]], per_request: int, per_run: int) -> Ite
             for event in run[at : at + per_run]
         ]
         for at in range(0, len(events), per_request):
-            some = events[at : at + per_request]
-            steps = sum(isinstance(event, Step) for event in some)
-            yield Request(msgspec.json.Encoder().encode_lines(some), steps)
+            yield Request.of(events[at : at + per_request])
 
 
-async def post(url: str, sent: Iterable[Request], steps_per_second: float = float("inf")) -> int:
+async def post(
+    url: str,
+    sent: Iterable[Request],
+    steps_per_second: float = float("inf"),
+    connections: int = CONNECTIONS,
+) -> int:
     """Returns the number of steps, all of which were accepted."""
     remaining, steps, began = iter(sent), 0, time.monotonic()
 
@@ -111,13 +149,28 @@ async def post(url: str, sent: Iterable[Request], steps_per_second: float = floa
         for request in remaining:
             steps += request.steps
             await asyncio.sleep(began + steps / steps_per_second - time.monotonic())
-            async with session.post(f"{url}/v1/events", data=request.body) as reply:
-                if reply.status != 202:
-                    raise ForewarnError(f"the gateway answered {await reply.text()}")
+            await deliver(session, url, request.body)
 
     async with aiohttp.ClientSession() as session:
-        await asyncio.gather(*(agent(session) for _ in range(CONNECTIONS)))
+        await asyncio.gather(*(agent(session) for _ in range(connections)))
     return steps
+
+
+async def deliver(session: aiohttp.ClientSession, url: str, body: bytes) -> None:
+    """Posts events, and again when the gateway says to."""
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while True:
+        async with session.post(f"{url}/v1/events", data=body) as reply:
+            told = await reply.text()
+        if reply.status == 202:
+            return
+        if reply.status not in (429, 503) or time.monotonic() > deadline:
+            raise ForewarnError(f"the gateway answered {told}")
+        await asyncio.sleep(retry_seconds(reply))
+
+
+def retry_seconds(reply: aiohttp.ClientResponse) -> float:
+    return float(reply.headers.get("Retry-After", 1))
 
 
 def ask(url: str, path: str, body: object) -> list[Any]:

@@ -1,12 +1,8 @@
-"""A healthy gate call, beside the same HTTP call answered by a Faust agent that only echoes."""
+"""`make bench-gate`: a healthy gate call on Apache Kafka, beside the released commit's."""
 
 import asyncio
 import contextlib
 import itertools
-import json
-import logging
-import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,16 +11,13 @@ import click
 import numpy as np
 from msgspec.structs import replace
 
-from benchmarks.processes import process, report, role
-from benchmarks.workload import PARTITIONS
+from benchmarks import fleet, released
+from benchmarks.fleet import Site
+from benchmarks.processes import forewarn, report
+from benchmarks.released import NOW, RELEASED
 from forewarn.client import Client, Unavailable, connected
-from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Event
 from forewarn.schemas.runs import Run, read_runs
-from forewarn.serving.audit import audit_runs
-from forewarn.serving.bundle import load_bundle
-from forewarn.streams.kafka.broker import connect
-from infra.kafka.local import KafkaUnavailable, apache_kafka, free_port
 
 WARM_UP = 1_000
 _TURN = 50
@@ -58,51 +51,38 @@ async def _times(urls: dict[str, str], runs: Sequence[Run], count: int) -> dict[
         calls = {name: _calls(runs) for name in urls}
         for name, client in clients.items():
             await _first_answer(client, next(calls[name]))
-        for _ in range((WARM_UP + count) // _TURN):
-            for name, client in clients.items():
-                for call in itertools.islice(calls[name], _TURN):
-                    began = time.perf_counter()
-                    await client.gate(call)
-                    times[name].append(time.perf_counter() - began)
+        for name in released.in_turns((WARM_UP + count) // _TURN):
+            for call in itertools.islice(calls[name], _TURN):
+                began = time.perf_counter()
+                await clients[name].gate(call)
+                times[name].append(time.perf_counter() - began)
     return {name: found[WARM_UP:] for name, found in times.items()}
 
 
-def measure(servers: str, runs: Sequence[Run], count: int) -> None:
+@click.command()
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
+@click.option("--calls", default=5_000)
+def main(file: Path, calls: int) -> None:
+    alarmed = {audit["run_id"] for audit in forewarn("audit", file) if audit["alarm"]}
+    healthy = [run for run in read_runs([file]) if run.start.run_id not in alarmed]
     with contextlib.ExitStack() as stack:
-        ours, theirs = (connect(servers, prefix, PARTITIONS) for prefix in ("gate", "echo"))
-        for name in ("worker", "controller"):
-            stack.enter_context(role(name, ours))
-        stack.enter_context(process("benchmarks.peers", "echo", servers, theirs.prefix, "0"))
+        servers, _ = stack.enter_context(fleet.kafka())
         urls = {}
-        for name, broker in {"gate": ours, "echo": theirs}.items():
-            gateway = stack.enter_context(role("gateway", broker))
-            assert gateway.stdout is not None
-            urls[name] = json.loads(gateway.stdout.readline())["url"]
-        times = asyncio.run(_times(urls, runs, count))
+        for name, tree in stack.enter_context(released.trees()).items():
+            site = Site(servers, tree=tree)
+            for role in ("worker", "controller"):
+                stack.enter_context(site.role(role))
+            urls[name] = stack.enter_context(site.role("gateway")).url
+        times = asyncio.run(_times(urls, healthy, calls))
     figures = {name: np.quantile(found, (0.5, 0.99)) for name, found in times.items()}
     for name, (median, p99) in figures.items():
         click.echo(
-            f"{name}: median {median * 1e3:.2f} ms, p99 {p99 * 1e3:.2f} ms, of {count:,} calls"
+            f"{name}: median {median * 1e3:.2f} ms, p99 {p99 * 1e3:.2f} ms,"
+            f" of {len(times[name]):,} calls"
         )
-    median, p99 = figures["gate"] / figures["echo"]
-    report("gate / echo, median", median, 1.5, at_least=False)
-    report("gate / echo, p99", p99, 2, at_least=False)
-
-
-@click.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--calls", default=5_000)
-def main(file: Path, calls: int) -> None:
-    logging.getLogger("librdkafka").setLevel(logging.ERROR)
-    try:
-        healthy = [a.run for a in audit_runs(load_bundle(), read_runs([file])) if not a.alarm]
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            apache_kafka(Path(folder), port := free_port()),
-        ):
-            measure(f"127.0.0.1:{port}", healthy, calls)
-    except (ForewarnError, KafkaUnavailable) as error:
-        sys.exit(str(error))
+    median, p99 = figures[NOW] / figures[RELEASED]
+    report("now / released, median", median, 1, at_least=False)
+    report("now / released, p99", p99, 1, at_least=False)
 
 
 if __name__ == "__main__":

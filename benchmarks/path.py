@@ -82,7 +82,7 @@ def alone(servers: str, shape: Shape, sent: Sequence[Request]) -> dict[str, Pace
         cpu, seconds = cpu_seconds([gateway.process]) - cpu, time.monotonic() - began
         found["gateway"] = Pace(steps / seconds, 1e6 * cpu / steps)
     records = TopicSize(site.broker, topics.steps)()
-    peer = ("benchmarks.peers", "idle", servers, site.broker.prefix, str(records))
+    peer = ("benchmarks.idle_agent", servers, site.broker.prefix, str(records))
     with processes.process(*peer) as idle:
         assert idle.stdout is not None
         found["no-op Faust agent"] = Pace(float(idle.stdout.readline()) * steps / records, 0)
@@ -90,7 +90,7 @@ def alone(servers: str, shape: Shape, sent: Sequence[Request]) -> dict[str, Pace
         found["worker"] = paced(
             TopicSize(site.broker, topics.verdicts), steps, steps, worker.process
         )
-    rows = sum(request.body.count(b"\n") for request in sent) + steps
+    rows = sum(request.events for request in sent) + steps
     with clickhouse() as url, site.role("recorder", clickhouse=url) as recorder:
         found["recorder"] = paced(
             lambda: recorder.metric("forewarn_recorded_rows"), rows, steps, recorder.process

@@ -2,15 +2,20 @@
 
 import contextlib
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
 
 import click
 
 from forewarn.streams.kafka.broker import Broker
+
+ROOT = Path(__file__).parents[1]
 
 
 def forewarn(*arguments: object) -> list[dict[str, Any]]:
@@ -21,8 +26,17 @@ def forewarn(*arguments: object) -> list[dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def process(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen([sys.executable, "-m", *arguments], stdout=subprocess.PIPE) as started:
+def process(
+    *arguments: str, tree: Path = ROOT, log: IO[bytes] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a module, taken from `tree` if that has it. `log` gets its standard error."""
+    paths = os.pathsep.join(map(str, (tree, tree / "sdk", ROOT)))
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=log,
+        env=os.environ | {"PYTHONPATH": paths},
+    ) as started:
         try:
             yield started
         finally:
@@ -38,6 +52,10 @@ def role(name: str, broker: Broker) -> Iterator[subprocess.Popen[bytes]]:
         flags = ("--role", name, "--port", "0", "--json", "--config", config.name)
         with process("forewarn", "up", *flags) as started:
             yield started
+
+
+def spread(rates: Sequence[float]) -> str:
+    return f"{statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
 
 
 def report(name: str, figure: float, aim: float, *, at_least: bool) -> None:

@@ -1,110 +1,132 @@
-"""`make bench-recovery`: how long a killed worker's runs wait, with and without a day-old pause."""
+"""`make bench-recovery`: how long the gate is silent when a second worker joins a busy one."""
 
 import asyncio
 import contextlib
-import statistics
+import itertools
+import json
+import re
+import tempfile
 import time
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import aiohttp
 import click
-import msgspec
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AdminClient
 
-from benchmarks import fleet
-from benchmarks.fleet import Role, Site
+from benchmarks import fleet, probes, released
+from benchmarks.fleet import Request, Site
+from benchmarks.probes import Probe
 from benchmarks.processes import report
-from benchmarks.workload import CONCURRENT_RUNS, DEADLINE_SECONDS, PARTITIONS, TopicSize, renamed
-from forewarn.schemas.errors import ForewarnError
-from forewarn.schemas.events import Decision, Start, Step
-from forewarn.schemas.ids import alarm_id
+from benchmarks.released import NOW, RELEASED
+from benchmarks.workload import CONCURRENT_RUNS, DEADLINE_SECONDS, renamed
+from forewarn.schemas.events import End, Event
 from forewarn.schemas.runs import Run, read_runs
-from forewarn.streams.ingest import to_records
-from forewarn.streams.kafka.producer import Producer, require_delivery
 
-COPIES = 3
-_SETTLE_SECONDS = 10
-_POLICY = "[fleets.default]\npause_seconds = 172800"
-# Enough that every partition has one.
-_PROBES = [Step(run_id=f"probe-{number}", step=0) for number in range(5 * PARTITIONS)]
-
-
-class Recovery(NamedTuple):
-    seconds: float
-    """From the kill until every partition answers the gate."""
-    rebuilding: float
+PARTITIONS = 8
+GAP_SECONDS = 5
+_EVENTS_PER_REQUEST = 100
+_WATCHED_SECONDS = 10
+"""How long the probes go on asking once the second worker has its partitions."""
+_TOOK = re.compile(r"took the partitions (\[\d[\d, ]*\])")
 
 
-def pause_a_day_ago(site: Site) -> None:
-    producer, then = Producer(site.broker), datetime.now(UTC) - timedelta(days=1)
-    for step in _PROBES:
-        pause = Decision(run_id=step.run_id, alarm_id=alarm_id(step, "rule"), action="pause")
-        events = [Start(run_id=step.run_id), msgspec.structs.replace(step, phase="pending"), pause]
-        for record in to_records(events, site.broker.topics):  # type: ignore[arg-type]
-            producer.send(*record, require_delivery, timestamp=then)
-    while len(producer):
-        producer.poll(0.01)
+class Traffic:
+    """A fleet in which a run begins whenever one ends."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = (run for lap in itertools.count() for run in renamed(runs, 1, f"-{lap}"))
+        self.closed = self.steps = 0
+
+    def requests(self) -> Iterator[Request]:
+        events = self._events()
+        while True:
+            request = Request.of(list(itertools.islice(events, _EVENTS_PER_REQUEST)))
+            self.steps += request.steps
+            yield request
+
+    def _events(self) -> Iterator[Event]:
+        lanes = [itertools.chain.from_iterable(self._runs) for _ in range(CONCURRENT_RUNS)]
+        for lane in itertools.cycle(lanes):
+            event = next(lane)
+            self.closed += isinstance(event, End)
+            yield event
 
 
-def drop_checkpoints(site: Site) -> None:
-    admin, topic = AdminClient(site.broker.client_config()), site.broker.topics.checkpoints
-    ends = [TopicPartition(topic, number, -1) for number in range(PARTITIONS)]
-    for deletion in admin.delete_records(ends).values():
-        deletion.result(30)
+class Join(NamedTuple):
+    """The longest gaps between a probe's answers, in seconds."""
+
+    kept: float
+    moved: float
 
 
-def recover(site: Site, stack: contextlib.ExitStack, gateway: Role, action: str) -> Recovery:
-    """Kills the worker that the stack holds, and puts another there."""
-    began = time.monotonic()
-    stack.close()
-    worker = stack.enter_context(site.role("worker"))
-    for step in _PROBES:
-        if (answer := fleet.ask(gateway.url, "/v1/gate?wait=60", step)[0])["action"] != action:
-            raise ForewarnError(f"after the kill, {step.run_id} was told {answer}")
-    return Recovery(time.monotonic() - began, worker.metric("forewarn_rebuild_seconds_sum"))
+async def join(site: Site, asked: list[Probe], session: aiohttp.ClientSession) -> Join:
+    """A second worker joins, and after the measurement it leaves."""
+    with tempfile.NamedTemporaryFile() as log, contextlib.ExitStack() as stack:
 
+        def taken() -> list[str]:
+            return _TOOK.findall(Path(log.name).read_text(errors="replace"))
 
-def measure(servers: str, runs: Sequence[Run], *, old: bool, repeats: int) -> list[Recovery]:
-    """The median of some kills. With `old`, then one more after the checkpoints are lost."""
-    site = Site(servers, _POLICY, closed_seconds=2, backlog_records=10**9)
-    if old:
-        pause_a_day_ago(site)
-    finished = renamed(runs, 10 * COPIES if old else COPIES)
-    unfinished = [events[:-1] for events in renamed(runs[:CONCURRENT_RUNS], 1, "-open")]
-    verdicts, steps = TopicSize(site.broker, site.broker.topics.verdicts), 0
-    with site.role("gateway") as gateway, contextlib.ExitStack() as stack:
-        stack.enter_context(site.role("worker"))
-        for some in (finished, unfinished):
-            steps += asyncio.run(fleet.post(gateway.url, fleet.requests(some, 100, 1)))
-        deadline = time.monotonic() + DEADLINE_SECONDS
-        while verdicts() < steps and time.monotonic() < deadline:
-            time.sleep(0.5)
-        time.sleep(_SETTLE_SECONDS)
-        click.echo(f"A log of {steps:,} steps{', after runs that were paused a day ago' * old}")
-        turns = [
-            recover(site, stack, gateway, "pause" if old else "continue") for _ in range(repeats)
-        ]
-        found = [Recovery(*map(statistics.median, zip(*turns, strict=True)))]
-        if old:
-            drop_checkpoints(site)
-            found.append(recover(site, stack, gateway, "pause"))
-    for (seconds, rebuilding), name in zip(found, ("", ", without checkpoints"), strict=False):
-        click.echo(f"  {seconds:.1f} s, of which {rebuilding:.2f} s rebuilding{name}")
+        async with asyncio.timeout(DEADLINE_SECONDS), probes.asking(asked, session):
+            worker = await asyncio.to_thread(stack.enter_context, site.role("worker", log=log.file))
+            while not taken():
+                await asyncio.sleep(0.2)
+            await asyncio.sleep(_WATCHED_SECONDS)
+        moved = json.loads(taken()[-1])
+        await asyncio.to_thread(worker.stop)
+    found = Join(
+        max(probe.longest_gap for probe in asked if probe.partition not in moved),
+        max(probe.longest_gap for probe in asked if probe.partition in moved),
+    )
+    click.echo(f"  longest gap: {found.kept:.2f} s where kept, {found.moved:.2f} s on {moved}")
     return found
+
+
+async def timeline(
+    site: Site, url: str, asked: list[Probe], traffic: Traffic, rate: int, minutes: float
+) -> list[Join]:
+    """The probes ask only around a join, so that their own runs stay short."""
+    joins = []
+    async with aiohttp.ClientSession(url) as session, asyncio.TaskGroup() as tasks:
+        async with asyncio.timeout(DEADLINE_SECONDS):
+            await asyncio.gather(*(probe.ask(session) for probe in asked))
+        began = time.monotonic()
+        sending = tasks.create_task(fleet.post(url, traffic.requests(), rate, connections=4))
+        for share in (0.1, 1):
+            await asyncio.sleep(began + share * 60 * minutes - time.monotonic())
+            seconds = time.monotonic() - began
+            click.echo(
+                f"After {seconds:.0f} s at {traffic.steps / seconds:,.0f} steps/s,"
+                f" with {traffic.closed:,} runs closed and {CONCURRENT_RUNS} open"
+            )
+            joins.append(await join(site, asked, session))
+        sending.cancel()
+    return joins
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--repeats", default=3, help="Times are the median of this many kills.")
-def main(file: Path, repeats: int) -> None:
-    with fleet.kafka() as (servers, _):
-        runs = list(read_runs([file]))
-        usual, old = (measure(servers, runs, old=o, repeats=repeats)[0] for o in (False, True))
-    report("recovery, old / usual", old.seconds / usual.seconds, 2, at_least=False)
-    report("the rebuild alone", old.rebuilding / usual.rebuilding, 2, at_least=False)
+@click.option("--minutes", default=10.0, help="Until the last join. The first is after a tenth.")
+@click.option("--rate", default=2_000, help="Steps a second.")
+@click.option("--released", "old", is_flag=True, help="Measure the released commit.")
+def main(file: Path, minutes: float, rate: int, old: bool) -> None:
+    with contextlib.ExitStack() as stack:
+        servers, _ = stack.enter_context(fleet.kafka())
+        tree = stack.enter_context(released.trees())[RELEASED if old else NOW]
+        site = Site(servers, probes.POLICY, tree=tree, partitions=PARTITIONS)
+        *_, gateway = (
+            stack.enter_context(site.role(name)) for name in ("worker", "controller", "gateway")
+        )
+        gateway.wait_for("/healthz")
+        asked, traffic = probes.on_every_partition(site.broker), Traffic(list(read_runs([file])))
+        early, late = asyncio.run(timeline(site, gateway.url, asked, traffic, rate, minutes))
+    report("longest gap on a kept partition, s", late.kept, GAP_SECONDS, at_least=False)
+    report("longest gap on a moved partition, s", late.moved, GAP_SECONDS, at_least=False)
+    change = abs(late.moved / early.moved - 1)
+    report("its change from a tenth of the closed runs", change, 0.5, at_least=False)
+    for name, paused in (("paused runs but `pause`", True), ("the others but `continue`", False)):
+        wrong = sum(probe.wrong for probe in asked if probe.paused == paused)
+        report(f"answers to {name}", wrong, 0, at_least=False)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,7 +23,11 @@ from forewarn.schemas.runs import Run, read_runs
 
 GROWTH = 1.05
 # Short, so that what a worker remembers on purpose is steady by the second quarter.
-_SETTINGS = {"closed_seconds": 30, "idle_seconds": 60, "mask": "secrets,emails,cards"}
+_SETTINGS: dict[str, Any] = {
+    "closed_seconds": 30,
+    "idle_seconds": 60,
+    "mask": "secrets,emails,cards",
+}
 _POLICY = """
 [fleets.default]
 mode = "enforce"

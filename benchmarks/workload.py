@@ -28,8 +28,14 @@ def renamed(runs: Sequence[Run], copies: int, mark: str = "") -> Iterator[list[E
 
 
 def fill(servers: str, runs: Iterable[list[Event]], events_per_record: int) -> Broker:
-    """New topics whose `steps` holds the runs, interleaved as if they ran side by side."""
+    """New topics whose `steps` holds the runs."""
     broker = connect(servers, f"bench-{uuid.uuid4().hex[:8]}", PARTITIONS)
+    produce(broker, runs, events_per_record)
+    return broker
+
+
+def produce(broker: Broker, runs: Iterable[list[Event]], events_per_record: int) -> None:
+    """Writes the runs to `steps`, interleaved as if they ran side by side."""
     producer = Producer(broker)
     remaining = iter(runs)
     while wave := list(itertools.islice(remaining, CONCURRENT_RUNS)):
@@ -42,7 +48,6 @@ def fill(servers: str, runs: Iterable[list[Event]], events_per_record: int) -> B
         while len(producer):
             producer.poll(0.01)
     producer.close()
-    return broker
 
 
 class TopicSize:
@@ -50,10 +55,18 @@ class TopicSize:
 
     def __init__(self, broker: Broker, topic: str) -> None:
         self._consumer = broker.consumer("bench")
-        self._places = [TopicPartition(topic, n) for n in range(PARTITIONS)]
+        self._places = [TopicPartition(topic, n) for n in range(broker.partitions[topic])]
 
     def __call__(self) -> int:
         return sum(self._consumer.get_watermark_offsets(place, 10)[1] for place in self._places)
+
+
+def wait_until(count: Callable[[], float], total: int, what: str) -> None:
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while (done := count()) < total:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{done:,.0f} of {total:,} {what} after {DEADLINE_SECONDS} s")
+        time.sleep(0.1)
 
 
 def rate(count: Callable[[], int], total: int) -> float:
