@@ -33,6 +33,7 @@ class Memory(NamedTuple):
     """In bytes of resident memory."""
 
     idle: int
+    """With no open run, and with its caches filled by some that have ended."""
     holding: int
     rebuilding: int
     """The peak of the next worker."""
@@ -60,8 +61,10 @@ def memory(site: Site, runs: Sequence[Run], count: int) -> Memory:
     )
     with site.role("worker") as worker:
         worker.wait_for("/healthz")
+        produce(site.broker, renamed(runs, 1), 10)
+        wait_until(verdicts, sent := sum(len(run.steps) for run in runs), "verdicts")
         time.sleep(_SETTLE_SECONDS)
-        idle, sent = worker.process.memory_info().rss, 0
+        idle = worker.process.memory_info().rss
         while wave := list(itertools.islice(remaining, CONCURRENT_RUNS)):
             produce(site.broker, wave, 10)
             sent += len(wave) * OPEN_STEPS
