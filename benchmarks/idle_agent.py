@@ -11,7 +11,7 @@ from faust.types import StreamT
 
 from benchmarks.workload import PARTITIONS
 from forewarn.streams.kafka.broker import Broker
-from forewarn.streams.worker.faust_driver import tuned_settings
+from forewarn.streams.worker.ownership.faust_driver import tuned_settings
 
 # With the worker's own settings, these gave stock Faust its best rates.
 _FASTEST: dict[str, Any] = {

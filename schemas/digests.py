@@ -18,14 +18,14 @@ _ENTRY = struct.Struct("<III")
 
 def call_digest(step: Step) -> int:
     """Of what the gate sees."""
-    return crc32(_canonical((step.tool, step.arguments, step.message)))
+    return crc32(_canonical((step.agent, step.role, step.tool, step.arguments, step.message)))
 
 
 def result_digest(step: Step) -> int:
     """Of the rest, without the time, which a sender may renew when it tries again."""
     if step.phase == "pending":
         return 0
-    return crc32(_canonical((step.agent, step.role, step.thought, step.result, step.error)))
+    return crc32(_canonical((step.thought, step.result, step.error)))
 
 
 def start_digest(start: Start) -> int:

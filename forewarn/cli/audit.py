@@ -10,8 +10,6 @@ from forewarn.cli import options
 from forewarn.cli.output import BadInput, console, describe_alarm, print_json, warn
 from forewarn.schemas.runs import read_runs
 from forewarn.schemas.wording import counted
-from forewarn.serving.audit import audit_runs
-from forewarn.serving.policy.policy import Policies
 
 _CAUSES_SHOWN = 5
 
@@ -23,6 +21,8 @@ _CAUSES_SHOWN = 5
 @options.as_json
 def audit(files: tuple[Path, ...], config: Path | None, as_json: bool, **flags: Any) -> None:
     """Audit recorded runs as a worker would, with their fleets' rules and without Kafka."""
+    from forewarn.serving.audit import audit_runs
+    from forewarn.serving.policy.policy import Policies
     from forewarn.settings import load_settings
 
     settings = load_settings(config, flags)

@@ -11,6 +11,7 @@ from forewarn.access.intake import vet_events
 from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.messages import Accepted, Choice, Judgement, Stopping
+from forewarn.gateway.pacing import SLICE_EVENTS, Pacer
 from forewarn.gateway.throttle import Throttle, Way
 from forewarn.schemas.events import Decision, Event, Feedback, Step
 from forewarn.schemas.fields import DEFAULT_FLEET
@@ -30,8 +31,8 @@ CARRIED_EVENTS = 16
 
 
 class Acting:
-    def __init__(self, ingest: Ingest, replies: Replies, throttle: Throttle) -> None:
-        self._throttle = throttle
+    def __init__(self, ingest: Ingest, replies: Replies, throttle: Throttle, pacer: Pacer) -> None:
+        self._throttle, self._pacer = throttle, pacer
         self._ingest = ingest
         self._replies = replies
 
@@ -49,9 +50,13 @@ class Acting:
         for denial in vet_events(request[GRANT], events).values():
             raise denial
         way: Way = "gate" if len(events) <= CARRIED_EVENTS else "events"
-        release = self._throttle.admit(Counter(e.fleet for e in events), len(body), way, calls=1)
+        counts, asked = Counter(event.fleet for event in events), events
+        release = self._throttle.admit(counts, len(body), way, calls=1)
         try:
-            reply = await self._replies.ask(events, seconds, request.query.get("paused_by"))
+            if len(events) > SLICE_EVENTS:
+                carried, asked, send = events[:-1], events[-1:], self._ingest.publish
+                await self._pacer.publish(carried, counts, len(body), send, gated=True)
+            reply = await self._replies.ask(asked, seconds, request.query.get("paused_by"))
             if reply.answer is None:
                 raise BrokerUnavailable("the worker gave no answer about the step")
         except BrokerUnavailable:

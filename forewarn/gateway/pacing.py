@@ -48,12 +48,17 @@ class Pacer:
         counts: Mapping[str, int],
         size: int,
         send: Callable[[Sequence[_T], Ask | None], Awaitable[None]],
+        *,
+        gated: bool = False,
     ) -> None:
-        """All of a request, on the account of its busiest fleet. Or none, with Throttled."""
+        """All of a request, on the account of its busiest fleet. Or none, with Throttled.
+
+        What a gate call carries has an account of its own, and is never refused.
+        """
         if not (counts and self._throttle.is_guarding and self._has_workers()):
             return await send(items, None)
         fleet = max(counts, key=counts.__getitem__)
-        account = self._account(fleet)
+        account = self._account(f"{fleet}/gate" if gated else fleet)
         weight = 1 + size // EVENT_BYTES / len(items)
         count = math.ceil(len(items) / max(1, len(items) * weight // SLICE_EVENTS))
         ends = time.monotonic() + REQUEST_SECONDS
@@ -64,7 +69,7 @@ class Pacer:
                     async with asyncio.timeout(ends - time.monotonic() if at else WAIT_SECONDS):
                         await account.room.acquire()
                     account.unasked, ask = 0, self._replies.receipt(fleet, account.room.release)
-                if ask is None and not at:
+                if ask is None and not at and not gated:
                     told = "is sending faster than the workers audit, while agents wait at the gate"
                     raise self._throttle.refusal(fleet, "backlog", told, 1)
             else:

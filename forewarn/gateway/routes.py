@@ -49,8 +49,8 @@ class Gateway:
         has_workers: Callable[[], bool] = lambda: True,
     ) -> None:
         self._throttle = throttle or Throttle()
-        self._acting = Acting(ingest, replies, self._throttle)
         self._pacer = Pacer(replies, self._throttle, has_workers)
+        self._acting = Acting(ingest, replies, self._throttle, self._pacer)
         self.otlp = otlp.Otlp(ingest, keyring, self._throttle, self._pacer)
         self._ingest = ingest
         self.lanes = Lanes(history)

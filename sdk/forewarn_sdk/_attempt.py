@@ -11,7 +11,7 @@ from forewarn_sdk._orders import Answer, RunStopped
 from forewarn_sdk._outbox import Outbox
 
 # What the gate checks. Every event of one step has them alike.
-CALL_FIELDS = ("tool", "arguments", "message")
+CALL_FIELDS = ("agent", "tool", "arguments", "message")
 
 
 @dataclass

@@ -121,7 +121,10 @@ def erase(alarms: Alarms) -> None:
     for life in alarms.all.values():
         life.reason = None
         life.finding = life.finding and replace(life.finding, reason=ERASED, agent=None)
-    alarms.withheld = [(v, replace(f, reason=ERASED, agent=None)) for v, f in alarms.withheld]
+    alarms.withheld = [
+        (replace(verdict, cause=None), replace(finding, reason=ERASED, agent=None))
+        for verdict, finding in alarms.withheld
+    ]
 
 
 def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alarm | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 
 from forewarn.schemas.events import Step
@@ -20,7 +20,7 @@ from forewarn.serving.stages.decide import approved_steps, takes_finding
 from forewarn.serving.stages.order import read_step
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.run import Audited, Run
-from forewarn.serving.stages.tasks import Audit, Detection, Finding
+from forewarn.serving.stages.tasks import Allowed, Audit, Detection, Finding
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +38,17 @@ class BatchFailed(Exception):
 
 
 async def detect(
-    bundle: Bundle, batch: Sequence[NextStep], policies: Policies, now: datetime, seconds: float
+    bundle: Bundle,
+    batch: Sequence[NextStep],
+    policies: Policies,
+    now: datetime,
+    seconds: float,
+    give_way: Callable[[], Awaitable[None]] | None = None,
 ) -> list[Detection]:
-    """Audits one step of each of several runs. An auditor's fault gives an `unaudited` verdict."""
+    """Audits one step of each of several runs. An auditor's fault gives an `unaudited` verdict.
+
+    `give_way` is awaited after each step's rules, which are the users' and may be slow.
+    """
     deadline = None if isinstance(bundle.auditor, ModelAuditor) else seconds
     alarms, scaling = bundle.manifest.rule.alarms, bundle.manifest.scaling
     detections: list[Detection] = []
@@ -69,6 +77,8 @@ async def detect(
         seen.note(audited, audit, verdict)
         if policy.rules or verdict.score is None:
             findings = _by_policy(audited, audit, verdict, policy) + findings
+            if give_way is not None:
+                await give_way()
         detections.append((verdict, findings))
     return detections
 
@@ -78,6 +88,11 @@ def refuse(audited: Audited, audit: Audit, policies: Policies, now: datetime) ->
     verdict = _verdict(audited, audit, now)
     verdict.cause = audit.refusal
     return verdict, _by_policy(audited, audit, verdict, policies.of(verdict.fleet))
+
+
+def unexplained(source: str, step: Step, allowed: Allowed) -> Finding:
+    reason = f"the auditor also scored {quote_step(step)} as an alarm"
+    return Finding(source, step.step, reason, True, step.agent, allowed)
 
 
 def _verdict(audited: Audited, audit: Audit, now: datetime) -> Verdict:
@@ -127,8 +142,7 @@ async def _explain(
     if when == "never":
         return []
     if when == "later":
-        reason = f"the auditor also scored {quote_step(step)} as an alarm"
-        return [Finding(source, step.step, reason, True, step.agent, allowed)]
+        return [unexplained(source, step, allowed)]
     blame = await _blame(prefix, step, verdict.score or 0, deadline)
     if isinstance(blame, Unaudited):
         verdict.status, verdict.score, verdict.calibrated = "unaudited", None, False

@@ -13,19 +13,21 @@ _NAME = struct.Struct("<II")
 _MOST_NAMESAKES = 64
 
 
-def number_of(order: Order, step: Step) -> int:
-    """It notes the step's names, so that its other phase and its copies get the same number."""
+def number_of(order: Order, step: Step, asked: bool) -> int:
+    """It notes the step's names, so that its other phase and its copies get the same number.
+
+    `asked` says that an agent waits at the gate with it, and so has not made that call yet.
+    """
     names = order.names = bytearray() if order.names is None else order.names
     part = step.otel_span.part if step.otel_span else ""
-    if given := part or step.call_id:
-        keys = [crc32(given.encode())]
-    else:
-        # Two steps with no id may be alike, as in a loop. Only a `time` shows one to be a copy.
-        keys = [call_digest(step), *([crc32(str(step.time).encode())] if step.time else [])]
+    given = part or step.call_id
+    keys = [crc32(given.encode()) if given else call_digest(step)]
     if part:
         number = next(_named(names, keys[0]), None)
+        number = _unnamed_twin(order, names, step) if number is None else number
     else:
-        number = _earlier(order, step, [[*_named(names, key)] for key in keys])
+        keys += [crc32(str(step.time).encode())] if step.time else []
+        number = _earlier(order, step, [[*_named(names, key)] for key in keys], asked)
     number = max(order.digests.steps, order.first) if number is None else number
     for key in keys:
         if number not in _named(names, key):
@@ -33,18 +35,30 @@ def number_of(order: Order, step: Step) -> int:
     return number
 
 
-def _earlier(order: Order, step: Step, namesakes: list[list[int]]) -> int | None:
-    """Some frameworks give several calls one id, so what is called counts too."""
+def _earlier(order: Order, step: Step, namesakes: list[list[int]], asked: bool) -> int | None:
+    """Some frameworks give several calls one id, so what is called counts too, and when."""
     find, call = order.digests.find, call_digest(step)
     unfinished = [n for n in reversed(namesakes[0]) if find(n, True) is None]
     alike = [n for n in unfinished if find(n, False) == (call, 0)]
+    # Two steps may be alike, as in a loop. Only an id or a time shows one to be a copy.
+    same = [n for n in namesakes[0] if n in namesakes[-1] and (step.call_id or step.time)]
     if step.phase == "pending":
-        finished = namesakes[0] if step.call_id else []
-        alike += [n for n in finished if (find(n, False) or find(n, True) or (None,))[0] == call]
-        return next(iter(alike), None)
-    whole = call, result_digest(step)
-    copies = [n for n in namesakes[-1] if (step.call_id or step.time) and find(n, True) == whole]
-    return next(iter(copies + alike + (unfinished if step.call_id else [])), None)
+        before = [n for n in same if find(n, False) == (call, 0)]
+        overtaken = [n for n in namesakes[0] if step.call_id and find(n, False) is None]
+        late = before + [n for n in overtaken if (find(n, True) or (None,))[0] == call]
+        return next(iter(alike + ([] if asked else late)), None)
+    copies = [n for n in same if find(n, True) == (call, result_digest(step))]
+    found = copies + alike if step.time else alike + copies
+    return next(iter(found + (unfinished if step.call_id else [])), None)
+
+
+def _unnamed_twin(order: Order, names: bytearray, step: Step) -> int | None:
+    """Logs of format 1 have spans' steps with numbers, whose results may still be to come."""
+    find, steps = order.digests.find, order.digests.steps
+    numbered = steps - len(names) // _NAME.size  # about so many came with a number
+    latest = range(max(0, steps - _MOST_NAMESAKES), steps) if numbered > 0 else ()
+    waiting = (n for n in latest if find(n, True) is None and step.phase == "done")
+    return next((n for n in waiting if find(n, False) == (call_digest(step), 0)), None)
 
 
 def _named(names: bytearray, key: int) -> Iterator[int]:

@@ -31,24 +31,35 @@ def begin(run: Run, attempt: int) -> Order:
 
 
 def take(
-    order: Order, event: Start | Step | End, place: int, tasks: list[Task], full: str | None = None
+    order: Order,
+    event: Start | Step | End,
+    place: int,
+    tasks: list[Task],
+    full: str | None = None,
+    asked: bool = False,
 ) -> Novelty:
-    """A step without a number gets one. `full` says why no further attempt can be opened."""
-    unnumbered = type(event) is Step and event.step == UNNUMBERED
+    """A step without a number gets one.
+
+    `full` says why no further attempt can be opened, and `asked` that an agent waits at the gate.
+    """
+    unnumbered = False
     if type(event) is Step:
         if event.call_id is ERASED and event.phase == "pending":
             return "copy"
-        if unnumbered:
-            if order.digests.steps >= limits.STEPS_PER_RUN:
-                raise Refused(f"its run has {limits.STEPS_PER_RUN:,} steps, the limit")
-            event.step, order.may_return = number_of(order, event), True
+        if unnumbered := event.step == UNNUMBERED:
+            _number(order, event, asked)
     elif type(event) is Start and full and order.status == "idle":
+        if order.digests.task is None:
+            tasks.append(Retag(event))  # for the rules
         raise Refused(full)
     if (novelty := order.digests.take(event)) != "new":
+        if asked and order.held:  # it has had its audit, so the rules see those steps no other way
+            give_up(order, event.attempt, tasks)
         return novelty
     if order.status != "open" and (order.status == "idle" or unnumbered):
         order.status, order.digests.ended = "idle" if full else "open", type(event) is End
-        order.may_return |= bool(full)
+        if full:
+            order.keep_as("unsure")
     if type(event) is Step:
         _step(order, event, place, tasks, full)
     elif type(event) is Start:
@@ -82,12 +93,21 @@ def rest(order: Order, attempt: int, tasks: list[Task]) -> None:
         ended = order.end is not None
         _close(order, attempt, tasks)
         if not ended:
-            order.status, order.may_return = "idle", True
+            order.status = "idle"
+            order.keep_as("resting")
 
 
 def erase(order: Order) -> None:
     if order.held:
         order.held = dict.fromkeys(order.held, (0, b""))
+
+
+def _number(order: Order, step: Step, asked: bool) -> None:
+    if order.digests.steps >= limits.STEPS_PER_RUN:
+        raise Refused(f"its run has {limits.STEPS_PER_RUN:,} steps, the limit")
+    step.step = number_of(order, step, asked)
+    is_trace = step.otel_span is not None and step.otel_span.trace_id == step.run_id
+    order.keep_as("unsure" if is_trace else "resting")
 
 
 def _step(order: Order, step: Step, place: int, tasks: list[Task], full: str | None) -> None:

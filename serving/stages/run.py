@@ -5,7 +5,7 @@ These types are stored in checkpoints, field by field. Add a field only at the e
 
 import struct
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +16,14 @@ from forewarn.schemas.records import Verdict
 from forewarn.serving.stages.alarm_states import State
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.tasks import Finding
+
+Kind = Literal["closed", "unsure", "resting", "stopped"]
+"""Why a run that is not open is remembered, from the least reason to the most.
+
+A `resting` one has been idle, or is numbered here, and may go on after any time. So may an `unsure`
+one, but there can be very many: it is a single trace, or came past the limit on open runs.
+"""
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 KEPT_ATTEMPTS = 128
 """Beyond these, a run forgets its oldest attempt that is not open, but for its alarms."""
@@ -42,8 +50,11 @@ class Order(Struct, array_like=True, gc=False):
     """Once `end` has come, its count of steps, or -1 if it had none."""
     names: bytearray | None = None
     """What the steps that came without a number are known by."""
-    may_return: bool = False
-    """It has been idle, or is numbered here, so it may go on after any time."""
+    kept: Kind = "closed"
+    """It only ever moves to a later kind."""
+
+    def keep_as(self, kind: Kind) -> None:
+        self.kept = max(self.kept, kind, key=KINDS.index)
 
     @property
     def waiting(self) -> bool:

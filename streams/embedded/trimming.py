@@ -30,7 +30,7 @@ class Trimmer:
         ends = {p: self._finished(p, now, stopping) for p in log.partitions.values()}
         disk = shutil.disk_usage(log.folder)
         full = disk.free < min(limits.reserve_bytes, disk.total * limits.reserve_share)
-        backlog = sum(p.size(end, p.end) for p, end in ends.items())
+        backlog = sum(p.size(end, p.end) for p, end in ends.items() if p.place[0] != "checkpoints")
         if full:
             self.refusal = "the disk that holds the data folder is nearly full"
         elif backlog > limits.backlog_bytes:

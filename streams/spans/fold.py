@@ -63,11 +63,13 @@ class Spans:
         due, size = now + self._limits.span_seconds, len(record.value) // (len(parcel.items) or 1)
         for item in parcel.items:
             if isinstance(item, Span):
-                refused += self._take_span(item, Arrival(record.offset, due, size))
+                refused += self._take_span(
+                    item, Arrival(record.offset, due, size), record.timestamp
+                )
             elif isinstance(item, Passage):
                 refused += self._take_passage(item, record, now, out)
             else:
-                out += self._take_timer(item, now)
+                out += self._take_timer(item, record.offset, now)
         erases, time = self._decoder.erases, record.timestamp
         return [one for one in out if not erases(one.fleet, one.run_id, time)], refused
 
@@ -96,27 +98,29 @@ class Spans:
             self._time_transcript(name, transcript, now)
 
     def erase(self) -> None:
-        erased = self._decoder.tombstones.of_run
         for name, trace in list(self._open.traces.items()):
-            if any(erased(*run) for run in trace.runs(name)):
+            if self._erases(name, trace):
                 self._close_trace(name)
         for name, transcript in list(self._open.transcripts.items()):
-            if erased(transcript.fleet, transcript.run_id):
+            if self._erases(name, transcript):
                 self._close_transcript(name)
 
     def is_erased(self, key: str, summary: bytes) -> bool:
-        erased = self._decoder.tombstones.of_run
         if key.startswith(_TRACE):
-            return any(erased(*run) for run in _read_trace(summary).runs(key.removeprefix(_TRACE)))
-        return erased(*key.removeprefix(_TRANSCRIPT).split("/", 1)) is not None
+            return self._erases(key.removeprefix(_TRACE), _read_trace(summary))
+        return self._erases(key, _read_transcript(summary))
 
-    def _take_span(self, span: Span, arrival: Arrival) -> list[str]:
+    def _erases(self, name: str, held: Trace | Transcript) -> bool:
+        runs = held.runs(name) if isinstance(held, Trace) else [(held.fleet, held.run_id)]
+        return any(self._decoder.erases(*run, held.began) for run in runs)
+
+    def _take_span(self, span: Span, arrival: Arrival, time: float) -> list[str]:
         state, name = self._open, span.trace_key
         if (trace := state.traces.get(name)) is None:
             if not self._trace_quota.has_room(_fence(name)):
                 return [f"the limit of {len(state.traces):,} open traces is met"]
             summary = self._runs.summaries.get(_TRACE + name)
-            trace = state.traces[name] = _read_trace(summary) if summary else Trace()
+            trace = state.traces[name] = _read_trace(summary) if summary else Trace(time)
             self._trace_quota.add(_fence(name), 1)
         if not trace.held:
             state.holding[name] = state.bytes
@@ -136,7 +140,8 @@ class Spans:
             if summary := runs.summaries.get(_TRANSCRIPT + name):
                 transcript = _read_transcript(summary)
             else:
-                transcript = Transcript(passage.fleet, passage.run_id, runs.has_begun(name))
+                begun = runs.has_begun(name)
+                transcript = Transcript(passage.fleet, passage.run_id, record.timestamp, begun)
             state.transcripts[name] = transcript
             self._run_quota.add(passage.fleet, 1)
         out += transcript.take(passage)
@@ -144,16 +149,16 @@ class Spans:
         self._time_transcript(name, transcript, now)
         return []
 
-    def _take_timer(self, timer: SpanTimer, now: float) -> list[Passage] | list[Event]:
+    def _take_timer(self, timer: SpanTimer, offset: int, now: float) -> list[Passage] | list[Event]:
         name, summaries = timer.name, self._runs.summaries
         trace, transcript = self._open.traces.get(name), self._open.transcripts.get(name)
         if trace and trace.held and timer.action == "release":
             return self._release(name, timer, now)
         if trace and timer.action == "forget trace" and timer.mark == trace.last and not trace.held:
-            summaries.put(_TRACE + name, "closed", trace.last, _encode(self._close_trace(name)))
+            summaries.put(_TRACE + name, "closed", offset, _encode(self._close_trace(name)))
         elif transcript and timer.action == "settle" and timer.mark == transcript.last:
             events = self._close_transcript(name).settle()
-            summaries.put(_TRANSCRIPT + name, "closed", transcript.last, _encode(transcript))
+            summaries.put(_TRANSCRIPT + name, "closed", offset, _encode(transcript))
             return events
         return []
 

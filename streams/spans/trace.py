@@ -45,6 +45,7 @@ class _Node(NamedTuple):
 
 
 class Trace(Struct, omit_defaults=True):
+    began: float
     last: int = 0
     rooted: bool = False
     held: dict[str, Held] = {}

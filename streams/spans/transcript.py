@@ -39,6 +39,7 @@ class _Entry(Struct, omit_defaults=True):
 class Transcript(Struct, omit_defaults=True):
     fleet: str
     run_id: str
+    began: float
     started: bool
     last: int = 0
     ended: Literal["finished", "crashed"] | None = None

@@ -16,7 +16,7 @@ class RunLimits:
     """A gap is also given up when its partition has moved on by this much, which bounds what is
     held in a backlog."""
     summary_bytes: int = 64 * 2**20
-    """Of each kind of summary."""
+    """Of the resting runs and of the stopped ones. The other two kinds get a quarter each."""
 
 
 class RunQuota:

@@ -1,7 +1,7 @@
 """A partition's runs. One that is not open becomes a summary, and comes back from it unchanged."""
 
-from forewarn.serving.stages.run import Run, pack, unpack
-from forewarn.streams.worker.summaries import Kind, Summaries
+from forewarn.serving.stages.run import KINDS, Kind, Run, pack, unpack
+from forewarn.streams.worker.summaries import Summaries
 
 
 class Runs:
@@ -27,8 +27,8 @@ class Runs:
         for order in run.orders.values():
             if order.status == "open":
                 return
-            if order.may_return:
-                kind = "resting"
+            if order.kept != kind:
+                kind = max(kind, order.kept, key=KINDS.index)
         if not run.is_paused:
             kind = "stopped" if run.is_stopped else kind
             self.summaries.put(run.key, kind, run.last, pack(self.live.pop(run.key)))

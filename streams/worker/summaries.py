@@ -2,13 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Literal, get_args
 
 from msgspec import Struct
 
-Kind = Literal["closed", "resting", "stopped"]
-"""A closed run is kept for `closed_seconds`, and the others for as long as there is room."""
-KINDS: tuple[Kind, ...] = get_args(Kind)
+from forewarn.serving.stages.run import KINDS, Kind
 
 _OVERHEAD_BYTES = 300
 

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from forewarn.schemas.ids import RunKey
-from forewarn.streams.worker.summaries import Kind
+from forewarn.serving.stages.run import Kind
 
 # No run has this key, since a fleet's name is not empty.
 TIMER_KEY = b"/timers"

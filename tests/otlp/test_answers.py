@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from google.rpc.status_pb2 import Status
 
-from forewarn.gateway.otlp import Otlp
+from forewarn.gateway.routes import Gateway
 from forewarn.schemas import limits
 from forewarn.schemas.masking import NO_MASK
 from forewarn.streams.kafka.broker import BrokerUnavailable
@@ -68,11 +68,11 @@ def test_without_kafka_an_exporter_is_told_to_try_again():
     class Away:
         mask = NO_MASK
 
-        async def publish_spans(self, _):
+        async def publish_spans(self, *_):
             raise BrokerUnavailable("Kafka did not take the events")
 
     async def ask():
-        otlp, app = Otlp(Away()), web.Application()
+        otlp, app = Gateway(Away(), None, None).otlp, web.Application()
         app.add_routes(otlp.routes())
         async with TestClient(TestServer(app)) as client:
             reply = await client.post("/v1/traces", data=traces(GOOD), headers=JSON)

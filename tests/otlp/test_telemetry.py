@@ -4,7 +4,7 @@ from forewarn.schemas.events import Step
 from forewarn.streams.telemetry.tracing import TRACING
 from tests.support.collector import collector
 from tests.support.enforcing import EXAMPLES
-from tests.support.processes import Up, eventually, forewarn, fresh_prefix, json_lines
+from tests.support.processes import Up, eventually, fresh_prefix
 from tests.support.spans import TRACE, read, root, tool, traces
 
 JSON = {"Content-Type": "application/json"}
@@ -59,14 +59,17 @@ def test_spans_outlast_their_worker_and_a_step_s_trace_crosses_the_roles(kafka, 
     assert kept.metrics["forewarn_alarms"].sum.data_points[0].as_double == 1
 
 
-def test_a_clean_stop_writes_out_held_spans_though_the_collector_is_away(tmp_path):
+def test_held_spans_go_on_after_a_clean_stop_though_the_collector_is_away(tmp_path):
     with collector() as gone:
         pass
     with Up(tmp_path, "--data=kept", span_seconds=3_600, otlp_endpoint=gone.url) as up:
         up.ready().post("/v1/traces", traces(tool(1, "a", 5, "paid"), root()), headers=JSON)
         up.stop()
-    said = forewarn("query", "SELECT * FROM runs", "--data", tmp_path / "kept", "--json").stdout
-    assert [(run["steps"], run["status"]) for run in json_lines(said)] == [(1, "finished")]
+    with Up(tmp_path, "--data=kept", span_seconds=0.2) as up:
+        up.ready()
+        eventually(
+            lambda: up.rows("SELECT steps FROM runs WHERE status = 'finished'") == [{"steps": 1}]
+        )
 
 
 def test_the_share_of_steps_is_sampled_at_every_place_in_a_run(monkeypatch):

@@ -104,7 +104,7 @@ def test_roles_apart_report_what_is_missing_and_lose_nothing(kafka, tmp_path):
             assert "no database `typo`" in one_line_error("query", "SELECT 1", "--clickhouse", typo)
         worker.stop()
         gateway.send(msgspec.to_builtins([e for run in runs for e in run.events()]))
-        eventually(lambda: not recorder.is_healthy())
+        eventually(lambda: "recorder" in recorder.get("/healthz").json()["faults"])
         assert "cannot reach ClickHouse" in recorder.get("/healthz").json()["faults"]["recorder"]
         assert gateway.get("/v1/runs/run-000", fleet="apart").status_code == 503
         eventually(lambda: not gateway.is_healthy())

@@ -106,6 +106,7 @@ def did(tool="ls", **fields):
     return event("step", tool=tool, **fields)
 
 
+SPAN = {"trace_id": "a" * 32, "span_id": "b" * 16, "part": "p"}
 A, B = {"call_id": "a"}, {"call_id": "b"}
 
 
@@ -120,6 +121,9 @@ A, B = {"call_id": "a"}, {"call_id": "b"}
         ([did(result=1, **A), did(result=2, **A)], "0 1"),
         ([asked(), asked(), did(), asked(), did()], "0p 0 1p 1"),
         ([did(), did(), did()], "0 1 2"),
+        ([did(time=1, **A), did(time=2, **A), did(time=1, **A)], "0 1"),
+        ([asked(agent="lead"), asked(agent="intern"), did(agent="intern")], "0p 1p"),
+        ([step(0, tool="ls", phase="pending"), did(otel_span=SPAN), did(otel_span=SPAN)], "0p 0"),
         ([did(time=1), did(time=1), did(time=2), did("cat", time=2)], "0 1 2"),
         ([did(), event("end"), did(), event("end")], "0 1"),
     ],
@@ -132,6 +136,9 @@ A, B = {"call_id": "a"}, {"call_id": "b"}
         "one id in a loop",
         "asking again with no id",
         "a loop with no id",
+        "one id at two times",
+        "two agents",
+        "a span's result for a numbered call",
         "copies with a time",
         "going on after the end",
     ],

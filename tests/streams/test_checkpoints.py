@@ -9,8 +9,9 @@ from forewarn.schemas.ids import alarm_id
 from forewarn.schemas.tombstones import run_digest
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.manifest import Calibration, Scope
+from forewarn.serving.policy.policy import Policy
 from forewarn.serving.rules import FRESH, ScoreHistory
-from forewarn.streams.worker.recovery import parts
+from forewarn.streams.worker.recovery import checkpoint, parts
 from tests.support import spans
 from tests.support.auditors import Obedient, manifest
 from tests.support.memory import Worker, in_memory
@@ -140,3 +141,42 @@ async def test_a_rebuilt_prefix_has_its_scores_and_under_another_bundle_no_promi
 
 async def lost(_):
     raise ForewarnError("the store has no such bundle")
+
+
+@run_async
+async def test_an_old_layer_does_not_make_the_broker_keep_every_checkpoint_since(monkeypatch):
+    monkeypatch.setattr(checkpoint, "LOG_BYTES", 1_000)
+    async with in_memory() as w:
+        await traffic(w, "brief")
+        await w.send(event("start", task="x" * 5_000))
+        for _ in range(50):
+            await w.checkpoint()
+        oldest = min(part.first for part in w.partition.bookmark.parts.values())
+        assert sum(len(r.value) for r in w.kafka.topics["t.checkpoints"][oldest:]) < 6 * len(
+            needed(w)
+        )
+
+
+@run_async
+async def test_a_rebuild_gives_a_forgotten_run_s_namesake_its_own_alarm():
+    async with in_memory({"default": Policy("enforce")}, closed_seconds=1) as w:
+        await w.send(event("start"), event("step", step=0, phase="pending"), event("end", steps=0))
+        for _ in range(3):
+            await w.wait(2)
+        call = event("step", step=0, tool="drop", result=0.9)
+        assert await w.gate(event("start", task="another"), call) is None
+        await w.commit()
+        assert await (await w.restart()).gate(call) is None
+
+
+@run_async
+async def test_a_call_that_format_1_withheld_is_still_held():
+    calls = [event("step", step=n, phase="pending", result=0.9) for n in range(2)]
+    answer = {"alarm_id": alarm_id(calls[0], "obedient")}
+    async with in_memory({"default": Policy("enforce")}) as w:
+        await w.send(event("start"), *calls, event("decision", action="pause", **answer))
+        await w.commit()
+        verdicts, old = w.kafka.topics["t.verdicts"], w.output("verdicts")[1] | {"raised": []}
+        verdicts[1] = verdicts[1]._replace(value=msgspec.json.encode(old))
+        await (await w.restart()).send(event("decision", action="resume", **answer))
+        assert await w.gate(calls[1]) is None and w.output("alarms", "step") == [(0,), (1,)]

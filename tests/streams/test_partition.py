@@ -347,3 +347,78 @@ async def test_a_run_keeps_a_bounded_number_of_attempts():
             await w.send(event("start", attempt=n), event("end", attempt=n, steps=0))
         run = w.partition.runs.find("default/r")
         assert list(run.orders) == list(run.audited) == list(range(200 - 128, 200))
+
+
+@pytest.mark.parametrize("asks_again", [True, False])
+@run_async
+async def test_the_rules_see_a_result_that_came_while_a_call_was_paused(asks_again):
+    async with in_memory(ENFORCING) as w:
+        await w.send(event("start"), step(2, tool="refund", phase="pending"), decided("pause", 2))
+        await w.send(step(1, tool="refund"))
+        await (w.gate(step(2, tool="refund")) if asks_again else w.send(decided("resume", 2)))
+        assert w.output("alarms", "step") == [(2,), (1,)]
+
+
+@run_async
+async def test_an_approval_does_not_pass_to_the_next_call_with_that_id():
+    call = {"tool": "refund", "call_id": "call_0"}
+    async with in_memory(ENFORCING) as w:
+        await w.send(event("start"))
+        for number in range(3):
+            assert await w.gate(step(**call)) is None
+            await w.send(decided("pause", number), decided("resume", number))
+            assert await w.gate(step(**call)) == "continue"
+            await w.send(step(**call, result="paid"))
+        assert w.bundle.auditor.scored[-1] == ("r", 2, ["", 0, 1])
+
+
+@run_async
+async def test_a_run_past_the_limit_keeps_its_tags_for_the_rules():
+    fleets = {"default": Policy("enforce", "stop", rules=(Rule("prod", '"prod" in tags'),))}
+    async with in_memory(fleets, open_runs=1) as w:
+        await w.send(event("start", "old"), event("start", tags=["prod"]))
+        assert await w.gate(step(0)) is None and w.output("alarms", "source") == [("prod",)]
+
+
+@run_async
+async def test_a_run_can_be_stopped_while_any_attempt_is_open():
+    async with in_memory() as w:
+        await w.send(event("start"), event("start", attempt=1), event("end", attempt=1, steps=0))
+        assert not (await w.ask(event("decision", action="stop"))).refusal
+        assert await w.gate(step(0)) == "stop"
+
+
+@run_async
+async def test_finished_traces_do_not_push_a_resting_session_out():
+    async with in_memory(summary_bytes=4_000, idle_seconds=5) as w:
+        await w.send(event("start"), step(message="good night"))
+        for trace in (f"{n:032x}" for n in range(50)):
+            span = {"trace_id": trace, "span_id": "b" * 16, "part": "p"}
+            await w.send(
+                event("start", trace), step(run=trace, otel_span=span), event("end", trace)
+            )
+            await w.wait(10)
+        await w.send(step(message="good morning"))
+        assert len(w.partition.runs.summaries) < 5 and w.output("verdicts")[-1]["step"] == 1
+
+
+@run_async
+async def test_a_forged_timer_breaks_no_checkpoint():
+    async with in_memory() as w:
+        w.append({"type": "forget", "kind": "stopped", "mark": 10**30}, key=b"/timers")
+        await w.send(event("decision", action="stop"))
+        await w.checkpoint()
+        assert await (await w.restart()).gate(step(0)) == "stop"
+
+
+@run_async
+async def test_a_fleet_s_slow_rules_hold_up_no_other_s_gate():
+    numbers = list(range(60))
+    slow = Rule("slow", f"{numbers}.exists(a, {numbers}.exists(b, a + b + step < 0))")
+    async with in_memory({"slow": Policy(rules=(slow,))}) as w:
+        for n in range(100):
+            w.append(event("start", f"r{n}", fleet="slow"), step(0, f"r{n}", fleet="slow"))
+        await w.read()
+        await asyncio.sleep(0)
+        assert await w.gate(event("start"), step(0)) == "continue"
+        assert w.output("verdicts", "fleet")[0] == ("default",)

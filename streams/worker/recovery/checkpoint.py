@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from forewarn.serving.stages.run import Run, pack, unpack
+from forewarn.serving.stages.run import Kind, Run, pack, unpack
 from forewarn.serving.stages.tasks import PLACE_BITS
 from forewarn.streams import metrics
 from forewarn.streams.bookmark import Bookmark, Extent
@@ -24,7 +24,7 @@ from forewarn.streams.worker.partition import Partition
 from forewarn.streams.worker.pipeline import Pipeline
 from forewarn.streams.worker.recovery.parts import PartLost, PartWriter, read_part
 from forewarn.streams.worker.recovery.prefixes import EVENTS, events_at
-from forewarn.streams.worker.summaries import Kind, Summary
+from forewarn.streams.worker.summaries import Summary
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ _LOOK_SECONDS = 0.5
 _REST = 4
 """After one, it waits this many times as long as that took."""
 _SUMMARIES_A_FRAME = 1_000
+_KEPT_FOR_LAYERS = 4
 
 _lines = msgspec.json.Encoder().encode_lines
 _read_summaries = msgspec.msgpack.Decoder(tuple[Kind, dict[str, Summary]]).decode
@@ -46,6 +47,7 @@ class _Layer(Struct, array_like=True):
     after: int
     """It has the summaries whose serial is higher, up to the next layer's."""
     count: int
+    size: int
     written: float
     extent: Extent
 
@@ -62,6 +64,8 @@ class _Head(Struct):
     """How many had been applied, and the time of the latest."""
     layers: list[_Layer] = []
     size: int = 0
+    since_layers: int = 0
+    """The bytes written since the oldest layer, all of which the broker must keep with it."""
     written: float = 0
     version: Literal[1] = 1
 
@@ -149,13 +153,16 @@ class Checkpoints:
 
         while len(frames) < count:
             await asyncio.sleep(0.01)
+        head.since_layers = self._last.since_layers if head.layers else 0
         if any(changed.values()):
             head.layers.append(await self._write_layer(after, changed))
+            head.since_layers += head.layers[-1].size
         events, state = (PartWriter(context, partition.number) for _ in range(2))
         async for offset, moment, read in events_at(context, partition, offsets):
             await events.add(pack((offset, moment, _lines(read))))
         parts = {EVENTS: await events.close()}
         head.size = events.bytes + sum(map(len, frames)) + len(head.spans)
+        head.since_layers += head.size
         for frame in (pack(head), *frames):
             await state.add(frame)
         parts[STATE] = await state.close()
@@ -169,7 +176,10 @@ class Checkpoints:
     def _kept_layers(self) -> tuple[list[_Layer], int]:
         """Each is over twice the size of the next. The new one has the summaries after them."""
         layers, after = list(self._last.layers), self._last.serial
-        if layers and time.time() - layers[0].written > RENEW_SECONDS:
+        worth = LOG_BYTES + _KEPT_FOR_LAYERS * sum(layer.size for layer in layers)
+        if layers and (
+            time.time() - layers[0].written > RENEW_SECONDS or self._last.since_layers > worth
+        ):
             return [], 0
         count = self._partition.runs.summaries.serial - after
         while count and layers and layers[-1].count <= 2 * count:
@@ -185,7 +195,8 @@ class Checkpoints:
             remaining = iter(items)
             while some := dict(itertools.islice(remaining, _SUMMARIES_A_FRAME)):
                 await writer.add(pack((kind, some)))
-        return _Layer(after, sum(map(len, changed.values())), time.time(), await writer.close())
+        count = sum(map(len, changed.values()))
+        return _Layer(after, count, writer.bytes, time.time(), await writer.close())
 
     def _tombstones(self) -> tuple[int, float]:
         return self._context.decoder.tombstones.version

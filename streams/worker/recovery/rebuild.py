@@ -16,9 +16,10 @@ from msgspec.structs import replace
 
 from forewarn.schemas.ids import verdict_id
 from forewarn.serving.stages import audited
-from forewarn.serving.stages.decide import raise_alarms
+from forewarn.serving.stages.decide import raise_alarms, takes_finding
+from forewarn.serving.stages.detect import unexplained
 from forewarn.serving.stages.run import Run
-from forewarn.serving.stages.tasks import Audit, Begin, Close, Retag
+from forewarn.serving.stages.tasks import Audit, Begin, Close, Finding, Retag
 from forewarn.streams import metrics
 from forewarn.streams.bookmark import Bookmark, read_bookmark
 from forewarn.streams.kafka.record import Record
@@ -46,6 +47,7 @@ class _Verdicts:
     def __init__(self, records: AsyncIterator[Record]) -> None:
         self.unused: dict[str, FullVerdict] = {}
         self._records: AsyncIterator[Record] | None = records
+        self._alarming: dict[str, FullVerdict] = {}
         self._ahead = _VERDICTS_AHEAD
 
     async def read_ahead(self) -> None:
@@ -58,7 +60,10 @@ class _Verdicts:
                 self.unused[verdict.id] = verdict
 
     def take(self, audit: Audit) -> FullVerdict | None:
-        verdict = self.unused.pop(verdict_id(audit.step), None)
+        """A run that took a forgotten one's id has that one's verdict ids too."""
+        verdict = self.unused.pop(name := verdict_id(audit.step), None) or self._alarming.get(name)
+        if verdict is not None and verdict.raised:
+            self._alarming[name] = verdict
         self._ahead += verdict is None
         return verdict
 
@@ -118,12 +123,22 @@ def _recall(
     if isinstance(work, Audit):
         verdict = known.take(work)
         audited.note(audited.of(run, work.step.attempt, ""), work, verdict)
-        if verdict is not None and verdict.raised:
-            findings, verdict.raised = verdict.raised, None
-            raise_alarms(run, verdict, findings)
+        if verdict is not None and (findings := _findings(run, work, verdict)):
+            raise_alarms(run, replace(verdict, raised=None), findings)
     elif isinstance(work, Begin | Retag | Close):
         audited.apply(run, work, "", None)
     elif isinstance(work, Question):  # it may still be waiting for a decision
         partition.decide.take(run, work._replace(ends=record.timestamp + work.ask.seconds), now)
     elif isinstance(work, Answer | Expiry):
         partition.decide.take(run, work, now)
+
+
+def _findings(run: Run, audit: Audit, verdict: FullVerdict) -> list[Finding]:
+    """A verdict of format 1 lacks the finding of a gated call that waited for an open alarm."""
+    findings, alarms, step = verdict.raised or [], run.alarms, audit.step
+    if (verdict.status, step.phase) != ("alarm", "pending") or any(f.by_auditor for f in findings):
+        return findings
+    if alarms is None or takes_finding(run, step.attempt, "record") != "later":
+        return findings
+    earlier = alarms.all[alarms.latest[step.attempt]].finding
+    return [*findings, unexplained(earlier.source if earlier else "", step, "record")]

@@ -3,9 +3,10 @@
 A run for which someone waits goes before the others.
 """
 
+import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from typing import cast
 
@@ -37,6 +38,7 @@ BACKLOG_BYTES = 2**20
 GATED_SECONDS = 10
 GATED_BATCH = 32
 """For so long after a gate call, batches are this small, so that the next call waits little."""
+_TURN_SECONDS = 0.002
 _WORK_OVERHEAD = 500
 
 
@@ -51,6 +53,7 @@ class DetectStage:
         self._together = Lanes(jobs, self._shape, self._audit)
         self._alone = Lanes(jobs, lambda bundle: (1, self._shape(bundle)[1]), self._audit)
         self._failures: defaultdict[str, Failures] = defaultdict(Failures)
+        self._next_turn = asyncio.Lock()
         self._asked_at = -float("inf")
 
     def submit(self, partition: Partition, run: Run, works: Sequence[Work], record: Record) -> None:
@@ -138,7 +141,9 @@ class DetectStage:
             batch.append((queue.run, queue.run.audited[audit.step.attempt], audit))
         if not batch:
             return
-        job = detect(bundle, batch, context.policies, datetime.now(UTC), context.audit_seconds)
+        give_way = None if queues[0].asks else self._turns()
+        settings = context.policies, datetime.now(UTC), context.audit_seconds
+        job = detect(bundle, batch, *settings, give_way)
         try:
             detections = await (_traced(job, batch, bundle) if TRACING.share else job)
         except BatchFailed:
@@ -156,6 +161,19 @@ class DetectStage:
                     self.shadows.add(run, audit, size)
                 queue.alone = False
                 self._advance(queue)
+
+    def _turns(self) -> Callable[[], Awaitable[None]]:
+        """For a batch that nobody waits for. One such goes on in each turn of the loop."""
+        ends = time.monotonic() + _TURN_SECONDS
+
+        async def give_way() -> None:
+            nonlocal ends
+            if time.monotonic() > ends:
+                async with self._next_turn:
+                    await asyncio.sleep(0)
+                ends = time.monotonic() + _TURN_SECONDS
+
+        return give_way
 
     def _conclude(
         self, queue: RunQueue, audit: Audit, record: Record, detection: Detection, now: float

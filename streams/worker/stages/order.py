@@ -11,7 +11,7 @@ from forewarn.schemas.events import UNNUMBERED, Decision, End, Enforcement, Star
 from forewarn.schemas.ids import STOP, AlarmOrigin, alarm_id, alarm_origin
 from forewarn.serving.stages import order as ordering
 from forewarn.serving.stages.decode import ERASED, Decoder
-from forewarn.serving.stages.run import Order, Run
+from forewarn.serving.stages.run import KINDS, Order, Run
 from forewarn.serving.stages.tasks import PLACE_BITS
 from forewarn.streams.asks import Ask, Reply, read_ask
 from forewarn.streams.deadlines import Deadlines
@@ -30,7 +30,6 @@ from forewarn.streams.worker.stages.messages import (
     Refusal,
     Replied,
 )
-from forewarn.streams.worker.summaries import KINDS
 from forewarn.streams.worker.timers import Timer
 
 Ordered = tuple[dict[Run, list[Any]], list[Output]]
@@ -118,7 +117,8 @@ class OrderStage:
             aged = ages.popleft()[1]
         for kind in KINDS:
             before = aged if kind == "closed" else 0
-            mark = self._runs.summaries.to_forget(kind, before, limits.summary_bytes) or 0
+            room = limits.summary_bytes // (4 if kind in ("closed", "unsure") else 1)
+            mark = self._runs.summaries.to_forget(kind, before, room) or 0
             mark = min(mark, log_start) if kind == "stopped" else mark
             if mark > max(0, self._forgetting[kind]):
                 self._forgetting[kind] = mark
@@ -149,8 +149,9 @@ class OrderStage:
         full = None if was_open or self.quota.has_room(fleet) else self._full
         while True:
             unnumbered, novelty = type(event) is Step and event.step == UNNUMBERED, None
+            asked = ask is not None and index + 1 == len(items) and _is_call(event)
             try:
-                novelty = ordering.take(order, event, place + index, tasks, full)
+                novelty = ordering.take(order, event, place + index, tasks, full, asked)
             except ordering.Refused as refusal:
                 outputs.append(Refusal(str(refusal)))
             if unnumbered and novelty not in (None, "copy") and event.call_id is not ERASED:
@@ -164,8 +165,7 @@ class OrderStage:
         if not was_open or order.status != "open" or self._waiting or order.waiting:
             self._moved(run, attempt, was_open, due, now)
         self._touch(run, record, now)
-        is_asked = ask and index == len(items) and type(event) is Step and event.phase == "pending"
-        if ask and is_asked and event.call_id is not ERASED:
+        if ask is not None and asked:
             conflict = order.digests.reused or novelty not in ("new", "copy")
             tasks.append(Question(ask, attempt, event.step, conflict, now + ask.seconds))
         return index
@@ -194,24 +194,27 @@ class OrderStage:
         ended = False
         if origin is None:
             origin = AlarmOrigin(*run.names, max(run.orders, default=event.attempt), 0, STOP)
-            event.alarm_id, latest = alarm_id(origin, STOP), run.orders.get(origin.attempt)
-            ended = ask is not None and latest is not None and latest.digests.ended
+            event.alarm_id = alarm_id(origin, STOP)
+            ended = bool(ask and run.orders) and all(o.digests.ended for o in run.orders.values())
+        tasks = work.setdefault(run, [])
+        if isinstance(event, Decision) and event.action == "resume":
+            self._give_up_held(run, origin.attempt, now, tasks)
         self._touch(run, record, now)
-        work.setdefault(run, []).append(Answer(event, origin, record.time, ask, ended))
+        tasks.append(Answer(event, origin, record.time, ask, ended))
 
     def _take_timer(
         self, timer: Timer, record: Record, now: float, work: dict[Run, list[Any]]
     ) -> None:
         if timer.type == "forget":
-            self._runs.summaries.forget(timer.kind, timer.mark or 0)
+            self._runs.summaries.forget(timer.kind, min(timer.mark or 0, record.offset))
             return
         fleet, run_id, attempt = timer.run
         if (run := self._runs.find(f"{fleet}/{run_id}")) is None:
             return
         tasks = work.setdefault(run, [])
         if timer.type == "pause":
-            run.last = record.offset
-            self._rearm(run, now)
+            self._give_up_held(run, attempt, now, tasks)
+            self._touch(run, record, now)
             tasks.append(Expiry(timer.alarm_id, timer.action, record.time))
         elif (order := run.orders.get(attempt)) is not None:
             was_open, due = order.status == "open", order.next
@@ -221,6 +224,13 @@ class OrderStage:
                 ordering.rest(order, attempt, tasks)
             self._moved(run, attempt, was_open, due, now)
             self._rearm(run, now)
+
+    def _give_up_held(self, run: Run, attempt: int, now: float, tasks: list[Any]) -> None:
+        """A call that waits is about to go on, so the rules must see what came meanwhile."""
+        if (order := run.orders.get(attempt)) is not None and order.held:
+            due = order.next
+            ordering.give_up(order, attempt, tasks)
+            self._moved(run, attempt, True, due, now)
 
     def _find_or_begin(self, key: str) -> Run | None:
         """None for a run of another partition."""
@@ -261,3 +271,7 @@ class OrderStage:
             ordering.give_up(order, attempt, work.setdefault(run, []))
             self._moved(run, attempt, True, due, now)
             self._rearm(run, now)
+
+
+def _is_call(event: Start | Step | End) -> bool:
+    return type(event) is Step and event.phase == "pending" and event.call_id is not ERASED
