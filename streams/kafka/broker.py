@@ -78,6 +78,9 @@ class Broker:
             "fetch.queue.backoff.ms": 20,
             "session.timeout.ms": SESSION_SECONDS * 1000,
             "heartbeat.interval.ms": 1000,
+            # A look-up of offsets asks the leader that it remembers, even a dead one, until then.
+            "metadata.max.age.ms": 10_000,
+            "topic.metadata.refresh.interval.ms": 5_000,
         }
         return confluent_kafka.Consumer(self.client_config() | settings | config)
 
