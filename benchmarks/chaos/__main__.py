@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -70,7 +70,7 @@ def main(
     folder = Path(tempfile.mkdtemp(prefix="forewarn-chaos-"))
     click.echo(f"Seed {seed}. The logs are in {folder}, which stays unless the check passes.")
     chosen = schedule(Random(seed), rounds, faults)
-    parts = {
+    parts: dict[Callable[[], Deployment], list[str]] = {
         partial(Cluster, folder / "cluster", sabotage): [
             fault for fault in chosen if fault not in EMBEDDED_FAULTS
         ],

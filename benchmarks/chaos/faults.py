@@ -107,7 +107,8 @@ FAULTS: _Faults = {
     "kill-brokers": kill_brokers,
     **EMBEDDED_FAULTS,
 }
-SHORT = [fault for fault in FAULTS if fault not in ("restart-leader", "kill-brokers")]
+_ONLY_IN_FULL = ("clickhouse-away", "restart-leader", "kill-brokers")
+SHORT = [fault for fault in FAULTS if fault not in _ONLY_IN_FULL]
 
 
 def schedule(random: Random, rounds: int, faults: Sequence[str]) -> list[str]:

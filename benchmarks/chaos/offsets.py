@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import PartitionMetadata
+from confluent_kafka.admin import PartitionMetadata  # type: ignore[attr-defined]
 
 from benchmarks.chaos.waiting import until
 from forewarn.schemas.topics import DEFAULT_PREFIX
