@@ -15,9 +15,9 @@ from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
-from forewarn.serving.selection import Choice, choose, distinct
 
 if TYPE_CHECKING:
+    from forewarn.serving.selection import Choice
     from forewarn.training.pilot.picks import PickReport
 
 
@@ -46,6 +46,7 @@ def select(
     A task's attempts share a group, or a run_id.
     """
     from forewarn.history import attempts
+    from forewarn.serving.selection import choose, distinct
     from forewarn.settings import load_settings
     from forewarn.training.pilot import picks
 
@@ -77,7 +78,7 @@ def select(
         sys.exit(1)
 
 
-def _describe(choice: Choice) -> str:
+def _describe(choice: "Choice") -> str:
     task, pick = excerpt(choice.group, 256), choice.pick
     if pick is None:
         reasons = dict.fromkeys(attempt.left_out or "" for attempt in choice.attempts)

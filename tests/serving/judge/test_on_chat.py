@@ -78,8 +78,8 @@ def test_a_verdict_that_is_not_listed_gets_the_most_that_it_can_have(server, mak
     ],
 )
 def test_what_is_no_verdict_is_unaudited(server, make, answer, cause):
-    _, verdicts, (alarm,) = audit(server, make().bundle, answer)
-    assert [verdict.status for verdict in verdicts] == ["unaudited"] * 2 and alarm is None
+    _, verdicts, alarms = audit(server, make().bundle, answer)
+    assert [verdict.status for verdict in verdicts] == ["unaudited"] * 2 and not alarms
     assert cause in verdicts[0].cause
 
 
