@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -209,4 +210,6 @@ async def running(
         # Modules and weights last as long as the process, and a run's objects hold no cycles.
         gc.freeze()
         gc.set_threshold(50_000)
+        # A gate call changes threads a dozen times, and would wait 5 ms for a busy one at each.
+        sys.setswitchinterval(0.0005)
         yield system

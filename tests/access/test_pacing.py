@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from forewarn.gateway import pacing
-from forewarn.gateway.pacing import SLICE_EVENTS, SLICES_AHEAD, Pacer
+from forewarn.gateway.pacing import SLICE_EVENTS, Pacer
 from forewarn.gateway.throttle import Throttle, Throttled
 from forewarn.serving.policy.policy import Policies, Policy
 from tests.support.worker import run_async
@@ -40,10 +40,11 @@ async def test_a_fleet_that_gets_no_receipts_is_refused_and_no_other_is(count, s
     with pytest.raises(Throttled, match="'noisy' is sending faster"):
         for _ in range(1_000):
             await workers.post("noisy", count, size)
-    assert len(workers.receipts) == SLICES_AHEAD
-    assert len(workers.sent) < (SLICES_AHEAD + 1) * SLICE_EVENTS
+    assert len(workers.receipts) == 1
+    assert len(workers.sent) < 2 * SLICE_EVENTS
     await workers.post("quiet", count, size)
     workers.receipts[0]()
+    await asyncio.sleep(pacing.LONGEST_REST_SECONDS)
     await workers.post("noisy", count, size)
 
 
@@ -53,7 +54,7 @@ async def test_a_large_request_goes_in_slices_and_at_its_deadline_whole(monkeypa
     workers = Workers()
     posting = asyncio.create_task(workers.post("noisy", 10 * SLICE_EVENTS))
     await asyncio.sleep(0.05)
-    assert len(workers.sent) == SLICES_AHEAD * SLICE_EVENTS
+    assert len(workers.sent) == SLICE_EVENTS
     await posting
     assert workers.sent == list(range(10 * SLICE_EVENTS))
 
@@ -66,3 +67,30 @@ async def test_nothing_is_held_back_without_workers_or_until_the_gate_is_used():
     workers.throttle.admit({"other": 1}, 1, "gate", calls=1)
     await workers.post("noisy", SLICE_EVENTS)
     assert workers.receipts
+
+
+@run_async
+async def test_after_a_late_receipt_a_fleet_rests(monkeypatch):
+    monkeypatch.setattr(pacing, "PROMPT_SECONDS", -60)
+    monkeypatch.setattr(pacing, "LONGEST_REST_SECONDS", 60)
+    workers = Workers()
+    await workers.post("noisy", SLICE_EVENTS)
+    workers.receipts[0]()
+    with pytest.raises(Throttled):
+        await workers.post("noisy", SLICE_EVENTS)
+
+
+@run_async
+async def test_small_requests_that_waited_together_share_the_next_slice(monkeypatch):
+    monkeypatch.setattr(pacing, "WAIT_SECONDS", 5)
+    workers = Workers()
+    await workers.post("noisy", SLICE_EVENTS)
+    await workers.post("noisy", SLICE_EVENTS - 1)
+    waiting = asyncio.gather(*(workers.post("noisy", 1) for _ in range(50)))
+    await asyncio.sleep(0.01)
+    workers.receipts[0]()
+    while len(workers.receipts) < 2:
+        await asyncio.sleep(0.01)
+    workers.receipts[1]()
+    await waiting
+    assert (len(workers.receipts), len(workers.sent)) == (2, 2 * SLICE_EVENTS + 49)
