@@ -34,6 +34,7 @@ class Memory(NamedTuple):
 
     idle: int
     """With no open run, and with its caches filled by some that have ended."""
+    halfway: int
     holding: int
     rebuilding: int
     """The peak of the next worker."""
@@ -64,11 +65,15 @@ def memory(site: Site, runs: Sequence[Run], count: int) -> Memory:
         produce(site.broker, renamed(runs, 1), 10)
         wait_until(verdicts, sent := sum(len(run.steps) for run in runs), "verdicts")
         time.sleep(_SETTLE_SECONDS)
-        idle = worker.process.memory_info().rss
+        idle = halfway = worker.process.memory_info().rss
+        half = sent + count * OPEN_STEPS // 2
         while wave := list(itertools.islice(remaining, CONCURRENT_RUNS)):
             produce(site.broker, wave, 10)
             sent += len(wave) * OPEN_STEPS
             wait_until(verdicts, sent, "verdicts")
+            if sent - len(wave) * OPEN_STEPS < half <= sent:
+                time.sleep(_SETTLE_SECONDS)
+                halfway = worker.process.memory_info().rss
         time.sleep(_SETTLE_SECONDS)
         holding = worker.process.memory_info().rss
         worker.stop()
@@ -81,7 +86,7 @@ def memory(site: Site, runs: Sequence[Run], count: int) -> Memory:
             return worker.metric("forewarn_open_runs")
 
         wait_until(rebuilt, count, "rebuilt runs")
-    return Memory(idle, holding, max(sizes))
+    return Memory(idle, halfway, holding, max(sizes))
 
 
 @click.command()
@@ -105,11 +110,12 @@ def main(file: Path, repeats: int, copies: int, count: int) -> None:
 
         per_run = {}
         sizes = {name: memory(Site(servers, tree=trees[name]), runs, count) for name in trees}
-        for name, (idle, holding, rebuilding) in sizes.items():
+        for name, (idle, halfway, holding, rebuilding) in sizes.items():
             per_run[name] = (holding - idle) / count
             click.echo(
                 f"{name}: {idle / 1e6:.0f} MB idle, {holding / 1e6:.0f} with {count:,} open runs of"
-                f" {OPEN_STEPS} steps ({per_run[name]:,.0f} bytes each), and at most"
+                f" {OPEN_STEPS} steps ({per_run[name]:,.0f} bytes each, and"
+                f" {2 * (holding - halfway) / count:,.0f} for each of the second half), and at most"
                 f" {rebuilding / 1e6:.0f} in their rebuild"
             )
 

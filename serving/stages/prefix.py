@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Collection
+from types import EllipsisType
 
 from forewarn.schemas.events import Start, Step
 from forewarn.serving.auditor import Blame
@@ -18,6 +19,7 @@ class Prefix:
     """It lives in memory alone, and holds no step's whole text."""
 
     __slots__ = (
+        "_agent",
         "_agents",
         "_last_score",
         "_rise",
@@ -42,8 +44,9 @@ class Prefix:
             self.state, self.damaged = bundle.auditor.begin("", ""), True
         self.trail = FRESH
         """The scores so far, if the alarm rule reads them."""
-        self._agents: list[int | str | None] = []
-        """A step's number and then its agent, for each step."""
+        self._agents: dict[int, str | None] | None = None
+        """By step, those that differ from the first step's, which is `_agent`."""
+        self._agent: str | EllipsisType | None = ...
         self._last_score = 0.0
         self._rise = -1.0
         self._steepest: Blame | None = None
@@ -62,8 +65,13 @@ class Prefix:
             self.trail = self.trail.after(score)
 
     def note_agent(self, step: Step) -> None:
-        if step.agent is not None:
-            self._agents += step.step, sys.intern(step.agent)
+        if step.agent != self._agent:
+            agent = step.agent and sys.intern(step.agent)
+            if self._agent is ...:
+                self._agent = agent
+            else:
+                self._agents = self._agents or {}
+                self._agents[step.step] = agent
 
     def skip(self, step: Step) -> None:
         """Gives the auditor a step that needs no score."""
@@ -74,8 +82,7 @@ class Prefix:
             self.damaged = True
 
     def agent_of(self, number: int) -> str | None:
-        agents = self._agents
-        return str(agents[agents.index(number) + 1]) if number in agents else None
+        return (self._agents or {}).get(number, None if self._agent is ... else self._agent)
 
     def steepest_rise(self, step: Step, score: float) -> Blame:
         """Blames the step at which the score rose most, up to `step` with its `score`."""

@@ -112,7 +112,7 @@ class Scanner:
         fit = [c for place in (at, None) for c in self._idle if c.next == place]
         if not fit and len(self._clients) < CLIENTS and (at or not self._idle):
             settings: dict[str, object] = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
-            settings["queued.max.messages.kbytes"] = 2**10
+            settings |= {"queued.max.messages.kbytes": 2**9, "max.partition.fetch.bytes": 2**17}
             self._clients.append(_Client(self._broker.consumer(self._role, **settings)))
             return self._clients[-1]
         self._idle.remove(client := (fit or self._idle)[0])

@@ -33,6 +33,8 @@ class Pipeline:
         self.partitions: dict[int, Partition] = {}
         self.emit = EmitStage(context)
         self.detect = DetectStage(context, self.emit, jobs)
+        self.copying = asyncio.Lock()
+        """One checkpoint at a time copies its runs' records, which takes large buffers."""
         self._context, self._jobs = context, jobs
 
     async def take(self, partition: Partition, records: Iterable[Record]) -> None:

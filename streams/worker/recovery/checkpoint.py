@@ -5,6 +5,7 @@ summaries. Those are in layers, of which a checkpoint writes only the newest few
 """
 
 import asyncio
+import ctypes
 import itertools
 import logging
 import time
@@ -39,6 +40,7 @@ _REST = 4
 _SUMMARIES_A_FRAME = 1_000
 _KEPT_FOR_LAYERS = 4
 
+_libc = ctypes.CDLL("libc.so.6")
 _lines = msgspec.json.Encoder().encode_lines
 _read_summaries = msgspec.msgpack.Decoder(tuple[Kind, dict[str, Summary]]).decode
 
@@ -158,9 +160,10 @@ class Checkpoints:
             head.layers.append(await self._write_layer(after, changed))
             head.since_layers += head.layers[-1].size
         events, state = (PartWriter(context, partition.number) for _ in range(2))
-        async for offset, moment, read in events_at(context, partition, offsets):
-            await events.add(pack((offset, moment, _lines(read))))
-        parts = {EVENTS: await events.close()}
+        async with pipeline.copying:
+            async for offset, moment, read in events_at(context, partition, offsets):
+                await events.add(pack((offset, moment, _lines(read))))
+            parts = {EVENTS: await events.close()}
         head.size = events.bytes + sum(map(len, frames)) + len(head.spans)
         head.since_layers += head.size
         for frame in (pack(head), *frames):
@@ -172,6 +175,7 @@ class Checkpoints:
             partition.bookmark, steps=position, verdicts=verdicts, parts=parts
         )
         metrics.CHECKPOINTS.inc()
+        _libc.malloc_trim(0)  # or the process would keep the memory of its buffers
 
     def _kept_layers(self) -> tuple[list[_Layer], int]:
         """Each is over twice the size of the next. The new one has the summaries after them."""

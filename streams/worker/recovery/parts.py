@@ -10,7 +10,7 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.streams.bookmark import Extent
 from forewarn.streams.worker.context import WorkerContext
 
-_RECORD_BYTES = 512 * 2**10
+_RECORD_BYTES = 120 * 2**10
 _RECORDS_IN_FLIGHT = 4
 _LENGTH_BYTES = 4
 
