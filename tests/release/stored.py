@@ -106,7 +106,7 @@ def pipeline(kafka):
     (commit,) = group(
         kafka, "forewarn", lambda c, place: c._coordinator.fetch_committed_offsets([place])
     ).values()
-    assert json.loads(commit.metadata[:-1])["checkpoint"]
+    assert json.loads(commit.metadata[:-1])["parts"]
     command("backup", "--data", "data", "--out", "backup.zip")
     rights = ("--scope", "admin", "--all-fleets")
     made = command("token", "create", "ci", *rights, "--tokens", "tokens.toml", "--json")
