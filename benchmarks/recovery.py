@@ -24,6 +24,7 @@ from forewarn.schemas.events import End, Event
 from forewarn.schemas.runs import Run, read_runs
 
 PARTITIONS = 8
+KEPT_GAP_SECONDS = 1
 GAP_SECONDS = 5
 _EVENTS_PER_REQUEST = 100
 _WATCHED_SECONDS = 10
@@ -120,7 +121,7 @@ def main(file: Path, minutes: float, rate: int, old: bool) -> None:
         gateway.wait_for("/healthz")
         asked, traffic = probes.on_every_partition(site.broker), Traffic(list(read_runs([file])))
         early, late = asyncio.run(timeline(site, gateway.url, asked, traffic, rate, minutes))
-    report("longest gap on a kept partition, s", late.kept, GAP_SECONDS, at_least=False)
+    report("longest gap on a kept partition, s", late.kept, KEPT_GAP_SECONDS, at_least=False)
     report("longest gap on a moved partition, s", late.moved, GAP_SECONDS, at_least=False)
     change = abs(late.moved / early.moved - 1)
     report("its change from a tenth of the closed runs", change, 0.5, at_least=False)

@@ -154,7 +154,7 @@ class App(faust.App):
         super().__init__(broker.group(role), loop=loop, **tuned_settings(broker))
         # Faust would empty a queue of its own at each rebalance.
         unstopped = FlowControlEvent(initially_suspended=False, loop=loop)
-        queue = ThrowableQueue(BUFFERED_FETCHES, flow_control=unstopped)
+        queue: ThrowableQueue[Any] = ThrowableQueue(BUFFERED_FETCHES, flow_control=unstopped)
         self.fetches: faust.Channel[Fetched] = faust.Channel(self, queue=queue, loop=loop)
         self._subscribed = self.topic(source, acks=False)
         self.topics.add(self._subscribed)
