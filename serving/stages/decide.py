@@ -79,7 +79,7 @@ def take_decision(run: Run, origin: AlarmOrigin, decision: Decision, time: datet
         life.mode, life.arm = decision.mode, decision.arm
         _act(alarms, name, action, time)
     recorded = _intervention(run, origin.attempt, decision, "requested", time)
-    return Ruling([recorded, *_raise_withheld(run, alarms)], refusal)
+    return Ruling([recorded, *_raise_withheld(run, alarms, time)], refusal)
 
 
 def expire(
@@ -184,9 +184,14 @@ def _is_settled(alarms: Alarms, attempt: int, finding: Finding) -> bool:
     )
 
 
-def _raise_withheld(run: Run, alarms: Alarms) -> list[Alarm]:
+def _raise_withheld(run: Run, alarms: Alarms, time: datetime) -> list[Alarm]:
+    """The wait for their decisions begins now, however long ago their steps were audited."""
     withheld, alarms.withheld = alarms.withheld, []
-    return [alarm for v, finding in withheld for alarm in raise_alarms(run, v, [finding])]
+    raised = [alarm for v, finding in withheld for alarm in raise_alarms(run, v, [finding])]
+    for alarm in raised:
+        if (life := alarms.all[alarm.id]).state == "raised":
+            life.since = time.timestamp()
+    return raised
 
 
 def _too_late(alarms: Alarms, life: AlarmLife, action: Move, by: str | None) -> str | None:

@@ -63,10 +63,11 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
         assert "no answer" in two.gate(call("r0"), status=503, wait=0.3)["error"]
 
         # It has no rules, so all that it knows of them comes from the log.
-        stack.enter_context(Up(tmp_path, "--role", "worker", **shared))
+        no_rules = '[fleets.default]\nmode = "enforce"'
+        stack.enter_context(Up(tmp_path, "--role", "worker", tables=no_rules, **shared))
         for run in runs:
             again = two.gate(call(run), wait=60)
-            assert again | {"expires_in": 0, "mode": "enforce"} == first[run] | {"expires_in": 0}
+            assert again | {"expires_in": 0} == first[run] | {"expires_in": 0}
             assert again["expires_in"] < first[run]["expires_in"] - 5
         assert two.gate(call("r11", 1, "ls"))["action"] == "stop"
         assert two.gate(call("heir", 1, "ls", attempt=1))["action"] == "continue"

@@ -1,6 +1,7 @@
 """A partition's timers, limits and guards."""
 
 import asyncio
+import time
 
 import msgspec
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from forewarn.schemas.ids import alarm_id, alarm_origin
 from forewarn.serving.policy.policy import Policy
 from forewarn.serving.policy.rules import Rule
+from forewarn.serving.stages.gate import SHADOW_WAIT_SECONDS
 from forewarn.streams.asks import Ask
 from tests.support.auditors import obedient_bundle
 from tests.support.memory import in_memory
@@ -422,3 +424,16 @@ async def test_a_fleet_s_slow_rules_hold_up_no_other_s_gate():
         await asyncio.sleep(0)
         assert await w.gate(event("start"), step(0)) == "continue"
         assert w.output("verdicts", "fleet")[0] == ("default",)
+
+
+@run_async
+async def test_in_shadow_mode_a_call_waits_for_the_decision_on_an_alarm_that_was_withheld():
+    async with in_memory() as w:
+        await w.send(event("start"), step(0), step(1))
+        await w.send(step(2, result=0.9), decided("pause", 2, "obedient", by="own"))
+        assert await w.gate(step(3, result=0.9)) == "pause"
+        await asyncio.sleep(SHADOW_WAIT_SECONDS)
+        w.kafka.now = time.time() + 60
+        await w.send(decided("resume", 2, "obedient", by="own"))
+        assert w.output("alarms", "step") == [(2,), (3,)]
+        assert await w.gate(step(3, result=0.9)) is None
