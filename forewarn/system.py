@@ -189,6 +189,8 @@ async def running(
             await start_thread(_DRIFT, monitor, monitor.run)
         backing = None
         if GATEWAY in roles:
+            # A gate call changes threads many times, and would wait 5 ms for a busy one at each.
+            sys.setswitchinterval(0.0005)
             watch = Watch(broker, stall_seconds=2 * settings.audit_seconds)
             await start_thread(GATEWAY, watch, watch.run)
             ingest = Ingest(broker, settings.masking)
@@ -210,6 +212,4 @@ async def running(
         # Modules and weights last as long as the process, and a run's objects hold no cycles.
         gc.freeze()
         gc.set_threshold(50_000)
-        # A gate call changes threads a dozen times, and would wait 5 ms for a busy one at each.
-        sys.setswitchinterval(0.0005)
         yield system
