@@ -59,7 +59,7 @@ class DetectStage:
     def submit(self, partition: Partition, run: Run, works: Sequence[Work], record: Record) -> None:
         queue = partition.queues.get(run)
         if is_new := queue is None:
-            queue = RunQueue(partition, run, self.loads[run.key.partition("/")[0]])
+            queue = RunQueue(partition, run, self.loads[run.names[0]])
             partition.queues[run] = queue
         assert queue is not None
         size = len(record.value) // (len(works) or 1) + _WORK_OVERHEAD

@@ -75,7 +75,7 @@ class EmitStage:
         now: float,
     ) -> None:
         told = FullVerdict(**asdict(verdict), raised=list(findings)) if findings else verdict
-        key = f"{step.fleet}/{step.run_id}".encode()
+        key = run_key(step.fleet, step.run_id)
         self._produce(self._topics.verdicts, key, _encode(told), record.partition)
         if record.timestamp > 0:  # a producer's clock sets it
             metrics.VERDICT_SECONDS.observe(max(0.0, now - record.timestamp))
