@@ -19,6 +19,7 @@ from forewarn.streams.roles import GATEWAY, WORKER
 from infra.kafka.local import free_port
 
 _STOP_SECONDS = 45
+_LINES_SHOWN = 5
 _ROOT = Path(__file__).parents[2]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _TOOK = re.compile(r"took the partitions (\[[\d, ]*\])")
@@ -59,6 +60,12 @@ class Process:
                 return True
         except OSError:
             return False
+
+    def describe(self) -> str:
+        """With the end of its log, which a CI run does not keep."""
+        health = "healthy" if self.is_healthy() else "not healthy"
+        last = self.log.read_text(errors="replace").splitlines()[-_LINES_SHOWN:]
+        return "\n    ".join([f"{self.log.stem} is {health}", *(line[:300] for line in last)])
 
 
 class Deployment(ABC):
@@ -127,7 +134,10 @@ class Deployment(ABC):
         self.processes.remove(leaver)
 
     async def await_whole(self) -> None:
-        await until("every role works", self._is_whole)
+        try:
+            await until("every role works", self._is_whole)
+        except Stuck as cause:
+            raise Stuck("\n".join([str(cause), *map(Process.describe, self.processes)])) from None
 
     def _is_whole(self) -> bool:
         """Whether every role is healthy, and every worker has a share of the partitions."""

@@ -45,14 +45,22 @@ class Fetched:
     records: list[Record]
 
 
+class _Assignor(StickyPartitionAssignor):  # type: ignore[misc]
+    """Faust's own would move most partitions whenever a worker comes or goes.
+
+    This has its name, since Kafka refuses another while a dead worker that used it is a member.
+    """
+
+    name = RoundRobinPartitionAssignor.name
+
+
 class _Thread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
         # Faust fixes this at 1,500 ms, which a step would often have to wait.
         consumer._fetch_max_wait_ms = cast(App, self.app).broker.fetch_wait_ms
-        # Its own choice, the second, would move most partitions whenever a worker comes or goes.
-        assignors = StickyPartitionAssignor, RoundRobinPartitionAssignor
-        consumer._partition_assignment_strategy = assignors
+        # Only one: aiokafka joins once for each, which can keep two workers rebalancing for ever.
+        consumer._partition_assignment_strategy = (_Assignor,)
         return consumer
 
     async def on_thread_stop(self) -> None:
@@ -190,6 +198,8 @@ def tuned_settings(broker: Broker) -> dict[str, Any]:
         "stream_recovery_delay": 0,
         "broker_session_timeout": SESSION_SECONDS,
         "broker_heartbeat_interval": 1,
+        # If a broker does not yet know a new topic, nobody gets a partition until this is over.
+        "consumer_metadata_max_age_ms": 10_000,
         "consumer_auto_offset_reset": "earliest",
     }
 
