@@ -42,6 +42,14 @@ class BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=F
             self.time = to_moment(self.time)
 
 
+class Tool(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One that the agent may call. `parameters` is a JSON Schema of its arguments."""
+
+    name: Label
+    description: str = ""
+    parameters: Any = None
+
+
 class Start(BaseEvent, tag="start", kw_only=True):
     """An attempt at a run begins."""
 
@@ -53,6 +61,8 @@ class Start(BaseEvent, tag="start", kw_only=True):
     group: Label | None = None
     subject: Label | None = None
     parent_run_id: Label | None = None
+    model: Label | None = None
+    tools: list[Tool] = []
 
     def __post_init__(self) -> None:
         BaseEvent.__post_init__(self)
@@ -92,6 +102,10 @@ class Step(BaseEvent, tag="step", kw_only=True):
     call_id: str | None = None
     phase: Phase = "done"
     otel_span: SpanRef | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
 
 
 class End(BaseEvent, tag="end", kw_only=True):

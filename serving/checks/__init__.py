@@ -1,0 +1,1 @@
+"""The built-in checks: plain signs that a run is failing, which need no training."""
