@@ -48,7 +48,8 @@ class Timed:
         self.seconds += time.perf_counter() - began
         if self.bundle.outage:
             raise click.ClickException(self.bundle.outage)
-        for _, verdicts, alarms in audits:
+        for audit in audits:
+            verdicts, alarms = audit.verdicts, audit.alarms
             self.steps += len(verdicts)
             self.alarms += len(alarms)
             self.unaudited += sum(verdict.score is None for verdict in verdicts)

@@ -27,6 +27,8 @@ class Run:
     start: Start
     steps: list[Step]
     outcome: Outcome | None = None
+    finished: bool = True
+    """False for one that is known to have crashed or been stopped, or to be still going."""
 
     @property
     def key(self) -> RunKey:
@@ -43,7 +45,9 @@ class Run:
         yield start
         yield from self.steps
         count = start.from_step + len(self.steps)
-        yield End(fleet=start.fleet, run_id=start.run_id, attempt=start.attempt, steps=count)
+        end = End(fleet=start.fleet, run_id=start.run_id, attempt=start.attempt, steps=count)
+        end.status = "finished" if self.finished else "stopped"
+        yield end
         if self.outcome is not None:
             yield self.outcome
 
@@ -105,7 +109,7 @@ def _to_run(fields: dict[str, Any]) -> Run:
             raise Malformed(f"step {number} calls itself {own}: steps count from 0, in order")
         numbered.append(_part(Step, f"step {number}", step, run | {"step": number, "phase": None}))
     label = None if outcome is None else _part(Outcome, "`outcome`", outcome, run)
-    return Run(start, numbered, label)
+    return Run(start, numbered, label, fields.get("finished") is not False)
 
 
 def _part(kind: type[_E], name: str, fields: Any, given: dict[str, Any]) -> _E:

@@ -3,35 +3,39 @@
 import asyncio
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from forewarn.schemas.events import Step
+from forewarn.schemas.events import End, Step
 from forewarn.schemas.records import Alarm, Verdict
 from forewarn.schemas.runs import Run
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.model_auditor import ModelSettings
-from forewarn.serving.policy.policy import Policies
+from forewarn.serving.policy.policy import AUDITOR_ALONE, Policies
 from forewarn.serving.stages import audited, decide, order
 from forewarn.serving.stages import run as state
 from forewarn.serving.stages.detect import BatchFailed, NextStep, detect, refuse
-from forewarn.serving.stages.tasks import Audit, Detection, Task
+from forewarn.serving.stages.guards import guard_end
+from forewarn.serving.stages.tasks import Audit, Close, Detection, Task
 
 DEADLINE_SECONDS = ModelSettings().seconds
 # Runs differ in length, so there are more of them at hand than a model takes at once.
 _SPARE_RUNS = 4
-_NO_POLICIES = Policies()
 
 
-class RunAudit(NamedTuple):
+@dataclass
+class RunAudit:
     """Nobody decides about these alarms, so the auditor raises one at most."""
 
     run: Run
     verdicts: list[Verdict]
     alarms: list[Alarm]
+    undecided: Counter[str] = field(default_factory=Counter)
+    """By rule, the steps on which it could not be evaluated."""
 
     @property
     def alarm(self) -> Alarm | None:
@@ -44,7 +48,7 @@ def audit_runs(
     settings: ModelSettings | None = None,
     *,
     gated: bool = False,
-    policies: Policies = _NO_POLICIES,
+    policies: Policies = AUDITOR_ALONE,
 ) -> Iterator[RunAudit]:
     """Audits recorded runs step by step, as a worker would, and yields them in order.
 
@@ -71,7 +75,7 @@ async def audit_side_by_side(
     runs: Sequence[Run],
     deadline: float = DEADLINE_SECONDS,
     gated: bool = False,
-    policies: Policies = _NO_POLICIES,
+    policies: Policies = AUDITOR_ALONE,
 ) -> list[RunAudit]:
     """For a bundle that is connected."""
     size, slots = bundle.auditor.batch_size, asyncio.Semaphore(bundle.batches_at_once)
@@ -115,14 +119,21 @@ class _Replay:
         for step in through_gate(steps) if gated else steps:
             order.take(ordered, step, 0, tasks)
             order.give_up(ordered, step.attempt, tasks)  # what a recording lacks will not come
+        if run.finished:
+            order.take(ordered, End(run_id=run.start.run_id, attempt=run.start.attempt), 0, tasks)
+            order.give_up(ordered, run.start.attempt, tasks)
         self._tasks = iter(tasks)
 
     def advance(self) -> NextStep | None:
         """Up to the next step that needs the auditor."""
         run, bundle = self._state, self._bundle
+        policy = self._policies.of(self.audit.run.start.fleet)
         for task in self._tasks:
+            if isinstance(task, Close) and task.finished:
+                findings, now = guard_end(run.audited[task.attempt], policy), datetime.now(UTC)
+                self.audit.alarms += decide.raise_at_end(run, task.attempt, findings, now)
             if not isinstance(task, Audit):
-                audited.apply(run, task, bundle.id, bundle)
+                audited.apply(run, task, bundle.id, bundle, policy)
                 continue
             seen = run.audited[self.audit.run.start.attempt]
             if task.refusal is None:
@@ -131,7 +142,9 @@ class _Replay:
         return None
 
     def conclude(self, detection: Detection) -> None:
-        verdict, findings = detection
+        verdict, findings = detection.verdict, detection.findings
+        if detection.undecided:
+            self.audit.undecided.update(detection.undecided)
         self.audit.verdicts.append(verdict)
         if findings:
             self.audit.alarms.extend(decide.raise_alarms(self._state, verdict, findings))

@@ -6,7 +6,8 @@ from forewarn.schemas.events import Step, as_text
 def excerpt(text: str, length: int = 120) -> str:
     """The start of a text, on one line and without control characters."""
     head = text[: 4 * length]
-    line = " ".join("".join(c if c.isprintable() else " " for c in head).split())
+    if not (line := " ".join(head.split())).isprintable():
+        line = " ".join("".join(c if c.isprintable() else " " for c in line).split())
     return line if len(line) <= length and head == text else line[: length - 1] + "…"
 
 
@@ -16,3 +17,8 @@ def quote_step(step: Step) -> str:
         return f"{excerpt(step.tool, 60)}({excerpt(as_text(step.arguments))})"
     words = step.message or step.thought or as_text(step.error or step.result)
     return f'"{excerpt(words)}"'
+
+
+def quote_result(step: Step) -> str:
+    text = as_text(step.error if step.error and step.error is not True else step.result)
+    return f'"{excerpt(text, 200)}"' if text else "no text"

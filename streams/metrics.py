@@ -8,8 +8,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric, disab
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-# So that a dashboard finds the rules' and the model's series in any role.
-import forewarn.serving.policy.rules
+# So that a dashboard finds the model's series in any role.
 import forewarn.serving.remote.metrics  # noqa: F401
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -78,3 +77,6 @@ for _status in ("continue", "alarm", "unaudited"):
     VERDICTS.labels(_status)
 for _kind in ("different", "reused", "verdict"):
     CONFLICTS.labels(_kind)
+RULE_ERRORS = Counter(
+    "forewarn_rule_errors", "Steps on which a rule could not be evaluated.", ["fleet", "rule"]
+)

@@ -19,7 +19,7 @@ from forewarn.training.calibration.promises import threshold
 from forewarn.training.corpus import Entry, sample_of
 from forewarn.training.fast import fitting
 from forewarn.training.fast.examples import Examples, to_examples
-from forewarn.training.fast.fit import as_fit, learnt_peaks, out_of_fold
+from forewarn.training.fast.fit import as_fit, out_of_fold, successful_peaks
 from forewarn.training.labels import has_outcome
 from forewarn.training.packing import pack
 
@@ -67,19 +67,20 @@ def build(sets: Mapping[str, Sequence[Run]], out: Path) -> Bundle:
             name = set_of[entry.group]
             return min(max(sizes[name, not entry.failed] / sizes[name, entry.failed], 0.1), 1)
 
-        return FastAuditor(fitting.fit_model([part], fitting.WORDS, weigh), {})
+        # Errors and repeats are left to the checks, which need no fleet's weights.
+        return FastAuditor(fitting.fit_model([part], fitting.WORDS_ALONE, weigh))
 
-    # The weights get half the budget and the findings the rest, on every set: both when its
+    # The weights get half the budget and the checks the rest, on every set: both when its
     # other groups were fitted on, and when none of it was.
     whole_sets = [{run.group for run in members} for members in sets.values()]
     value = 0.0
     for folds in (splits.folds(runs, 4, seed=0), whole_sets):
-        peaks = learnt_peaks(out_of_fold(runs, examples, folds, fit))
+        peaks = successful_peaks(out_of_fold(runs, examples, folds, fit))
         for name in sets:
             own = [peak for peak in peaks if set_of[peak.group] == name]
             value = max(value, threshold(own, FAR / 2))
 
-    fitted = as_fit(fit(examples), value, {})
+    fitted = as_fit(fit(examples), value)
     # As its authors publish it, StepShield is grouped by its tasks' titles.
     published = [group_of("ss", r.start.task.split("\n")[0]) for r in sets.get("stepshield", ())]
     credits = "\n".join(f"- `{name}.jsonl`: {CREDITS[name]}." for name in sets)

@@ -22,7 +22,8 @@ def natural_run(attempt: Attempt) -> Run:
         outcome = None
     elif outcome and steps and steps[0].step <= (outcome.step or 0) <= steps[-1].step:
         outcome = replace(outcome, step=numbers.get(outcome.step))
-    return Run(start, [replace(s, step=numbers[s.step], phase="done") for s in steps], outcome)
+    steps = [replace(step, step=numbers[step.step], phase="done") for step in steps]
+    return Run(start, steps, outcome, attempt.status == "finished")
 
 
 def has_gaps(attempt: Attempt) -> bool:
@@ -40,6 +41,8 @@ def as_line(attempt: Attempt) -> bytes:
         line["intervened"] = True
         if attempt.run.outcome is not None:
             line["outcome_after_intervention"] = _fields(attempt.run.outcome)
+    if not run.finished:
+        line["finished"] = False
     if has_gaps(attempt):
         line["incomplete"] = True
     return msgspec.json.encode(line) + b"\n"

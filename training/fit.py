@@ -43,8 +43,6 @@ class Fit:
     guess: float
     """The threshold to use where the runs are too few to calibrate on."""
     notes: Sequence[str] = ()
-    on_threshold: Callable[[float], list[str]] = field(default=lambda _: [])
-    """What the user should know of a calibrated threshold."""
     seen: Seen | None = None
     """Of the weights that it took over."""
     settings: ModelSettings | None = None

@@ -146,8 +146,6 @@ def fit_and_calibrate(
         share = failure_share(corpus.entries) if split.choosing else None
         calibrated = calibrate(traces, split, budget, failure_share=share, seed=options.seed)
         sentences += notes.on_rule(calibrated.rule, calibrated.recalls)
-    if not split.choosing:
-        sentences += fit.on_threshold(calibrated.rule.value)
     groups = Seen.of(fitting.groups, [*split.held_out, *split.choosing])
     if earlier := load_bundle(options.adapt).seen if options.adapt else fit.seen:
         groups = groups._replace(fitted=groups.fitted | earlier.fitted)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forewarn.cli import options
-from forewarn.cli.inputs import runs_from
+from forewarn.cli.inputs import recorded
 from forewarn.cli.output import console, print_json, warn
 from forewarn.cli.progress import showing_progress
 from forewarn.schemas.errors import ForewarnError
@@ -21,7 +21,7 @@ _WIDE = 140
 
 
 @click.command("eval")
-@options.files
+@options.recorded_runs
 @click.option("--report", type=options.PATH, metavar="FILE.html", help="Write a page with plots.")
 @click.option(
     "--against",
@@ -35,7 +35,6 @@ _WIDE = 140
 @options.config
 @options.as_json
 def evaluate(
-    files: tuple[Path, ...],
     report: Path | None,
     against: str | None,
     unseen: bool,
@@ -45,36 +44,70 @@ def evaluate(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Measure an auditor on runs with outcomes, beside baselines."""
+    """Measure rules, checks and the auditor on runs with outcomes, from files or history."""
     from forewarn.serving.bundle import load_bundle
-    from forewarn.settings import load_settings
+    from forewarn.serving.policy.policy import Policies
     from forewarn.training.evaluation.evaluate import evaluate as measure
 
     if report and report.suffix.lower() not in (".html", ".htm"):  # it may be a run file
         raise ForewarnError(f"--report names the page to write, which ends in .html, got {report}")
-    settings = load_settings(config, flags)
-    bundles = [settings.load_bundle()]
-    if against is not None:
-        bundles.append(load_bundle(None if against == "default" else Path(against).expanduser()))
-    # Opened first, so that a place that cannot be written does not cost the audit.
-    with replacing(report) if report else contextlib.nullcontext() as page:
+    names = [path.name or str(path) for path in flags["files"]] or ["history"]
+    # The page is opened first, so that a place that cannot be written does not cost the audit.
+    with (
+        recorded(config, flags, outcomes) as (settings, runs),
+        replacing(report) if report else contextlib.nullcontext() as page,
+    ):
+        bundles = [settings.load_bundle()]
+        if against is not None:
+            folder = None if against == "default" else Path(against).expanduser()
+            bundles.append(load_bundle(folder))
         with showing_progress() as progress:
-            runs = runs_from(files, outcomes)
             evaluation = measure(
-                bundles, runs, settings.model, gated=gated, unseen=unseen, progress=progress
+                bundles,
+                runs,
+                settings.model,
+                gated=gated,
+                unseen=unseen,
+                policies=Policies(settings.fleets),
+                progress=progress,
             )
         if page:
             from forewarn.training.evaluation.report import report as render
 
-            page.write(render(evaluation, [path.name or str(path) for path in files]))
+            page.write(render(evaluation, names))
     if as_json:
         print_json(evaluation.as_json())
     else:
+        _print_sources(evaluation)
         _print(evaluation)
         if report:
             console().print(f"Wrote {report}")
     for warning in evaluation.warnings:
         warn(warning)
+
+
+def _print_sources(evaluation: "Evaluation") -> None:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    from forewarn.training.evaluation import wording
+
+    out = console()
+    out.print(wording.headline(evaluation))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(overflow="fold")
+    for heading in wording.SOURCE_HEADINGS:
+        table.add_column(heading, justify="right")
+    for name, cells in wording.source_lines(evaluation).items():
+        table.add_row(Text(excerpt(name)), *cells)
+    out.print(Text("\nAlarms by source", "bold underline"), table, wording.ON_SOURCES, sep="\n")
+    for name, examples in wording.source_examples(evaluation).items():
+        out.print(Text(f"\n{excerpt(name)}", "bold"))
+        # One of each outcome. The page and the JSON have more.
+        for run_id, failed, step, reason in {one.failed: one for one in examples[::-1]}.values():
+            where = f"{excerpt(run_id, 60)} ({'failed' if failed else 'successful'}), step {step}"
+            out.print(Text(f"  {where}: {excerpt(reason, 240)}"))
 
 
 def _print(evaluation: "Evaluation") -> None:
@@ -85,7 +118,7 @@ def _print(evaluation: "Evaluation") -> None:
     from forewarn.training.evaluation import wording
 
     out, headings = console(), wording.headings(evaluation)
-    out.print(wording.headline(evaluation))
+    out.print(Text("\nThe auditor alone", "bold underline"))
     own = range(len(headings) - len(wording.BASELINES))
     # A narrow terminal has room for one interval, which of two bundles is their difference's.
     narrow = out.width < _WIDE

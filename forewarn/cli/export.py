@@ -1,7 +1,6 @@
 """`forewarn export`."""
 
 import contextlib
-import itertools
 import sys
 from collections import Counter
 from pathlib import Path
@@ -10,17 +9,16 @@ from typing import Any
 import click
 
 from forewarn.cli import options
-from forewarn.cli.history import asking, history_settings
+from forewarn.cli.history import asking, attempts_in, history_settings
 from forewarn.cli.output import print_json
 from forewarn.cli.progress import showing_progress
-from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.files import replacing
 from forewarn.schemas.wording import counted
 
 
 @click.command()
 @click.option("--out", type=options.PATH, metavar="FILE", help="[default: standard output]")
-@click.option("--fleet", "fleets", multiple=True, metavar="NAME", help="[default: every fleet]")
+@options.fleets
 @options.period
 @options.url
 @options.data
@@ -49,11 +47,7 @@ def export(
         replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file,
         showing_progress() as progress,
     ):
-        found = itertools.chain.from_iterable(
-            attempts.of_fleet(ask, fleet, period)
-            for fleet in dict.fromkeys(fleets) or attempts.fleets(ask)
-        )
-        for attempt in tracked(found, progress, "Exporting runs"):
+        for attempt in tracked(attempts_in(ask, fleets, period), progress, "Exporting runs"):
             file.write(as_line(attempt))
             counts.update(
                 runs=1,
@@ -62,9 +56,6 @@ def export(
                 intervened=attempt.intervened,
                 incomplete=has_gaps(attempt),
             )
-        if not counts["runs"]:
-            known = ", ".join(map(repr, attempts.fleets(ask)[:20])) or "none"
-            raise ForewarnError(f"history has no such runs. Its fleets: {known}")
     if as_json and out:
         print_json({"path": str(out), **counts})
     elif not as_json:

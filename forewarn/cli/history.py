@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import functools
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forewarn.schemas.errors import ForewarnError
 
 if TYPE_CHECKING:
+    from forewarn.history.attempts import Ask, Attempt, Period
     from forewarn.settings import Settings
 
 
@@ -43,6 +44,19 @@ def asking(settings: "Settings", *, types: bool = False) -> Iterator[Callable[[s
     else:
         with settings.open_history(create=False) as history:
             yield functools.partial(query, history, types=types)
+
+
+def attempts_in(ask: "Ask", fleets: Sequence[str], period: "Period") -> Iterator["Attempt"]:
+    """Of every fleet if none is named. Raises if there are none."""
+    from forewarn.history import attempts
+
+    attempt = None
+    for fleet in dict.fromkeys(fleets) or attempts.fleets(ask):
+        for attempt in attempts.of_fleet(ask, fleet, period):
+            yield attempt
+    if attempt is None:
+        known = ", ".join(map(repr, attempts.fleets(ask)[:20])) or "none"
+        raise ForewarnError(f"history has no such runs. Its fleets: {known}")
 
 
 async def _ask(url: str, settings: "Settings", sql: str, types: bool) -> bytes:

@@ -1,13 +1,22 @@
 """The runs that a command is given."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import click
+
+from forewarn.cli import options
+from forewarn.cli.history import asking, attempts_in, history_settings
 from forewarn.cli.output import warn
 from forewarn.schemas.outcomes import OutcomeFile
 from forewarn.schemas.runs import Run, read_runs, refuse
 from forewarn.schemas.tables import quoted
 from forewarn.schemas.wording import counted
+
+if TYPE_CHECKING:
+    from forewarn.settings import Settings
 
 
 def runs_from(
@@ -16,6 +25,36 @@ def runs_from(
     """The runs come lazily, but a bad outcome file is refused at once, whatever `on_fault` is."""
     runs = read_runs(files, on_fault)
     return runs if outcomes is None else _with_outcomes(runs, OutcomeFile(outcomes), on_fault)
+
+
+@contextlib.contextmanager
+def recorded(
+    config: Path | None,
+    flags: dict[str, Any],
+    outcomes: Path | None = None,
+    on_fault: Callable[[str], None] = refuse,
+) -> Iterator[tuple["Settings", Iterable[Run]]]:
+    """The settings, and the runs that `options.recorded_runs` names, as a worker sees them."""
+    files, fleets, since, until = (flags.pop(n) for n in ("files", "fleets", "since", "until"))
+    settings = history_settings(config, flags)
+    of_history = fleets or since or until or any(flags[n] for n in ("url", "data", "clickhouse"))
+    if files and of_history:
+        raise click.UsageError("pass run files, or the options that choose from history: not both")
+    if files:
+        yield settings, settings.masking.runs(runs_from(files, outcomes, on_fault))
+        return
+    if not (of_history or settings.url or settings.data or settings.clickhouse):
+        raise click.UsageError(
+            "pass run files, or name a history with --url, --data or --clickhouse"
+        )
+    from forewarn.history.attempts import Period
+    from forewarn.training.export import natural_run
+
+    period = Period(options.moment(since, "--since"), options.moment(until, "--until"))
+    file = OutcomeFile(outcomes) if outcomes else None
+    with asking(settings) as ask:
+        runs: Iterable[Run] = map(natural_run, attempts_in(ask, fleets, period))
+        yield settings, _with_outcomes(runs, file, on_fault) if file is not None else runs
 
 
 def _with_outcomes(

@@ -55,6 +55,9 @@ auditor = click.option("--auditor", metavar="BUNDLE", help="A bundle, in place o
 bundles = click.option(
     "--bundles", metavar="DIR|URL", help="Where promoted bundles live. DATA/bundles by default."
 )
+fleets = click.option(
+    "--fleet", "fleets", multiple=True, metavar="NAME", help="Of history. [default: every fleet]"
+)
 by = click.option("--by", metavar="NAME", help="Who says so. By default your login name.")
 
 
@@ -69,6 +72,12 @@ def period(command: Callable[..., None]) -> Callable[..., None]:
     )
     until = click.option("--until", metavar="TIME", help="Only runs that began before then.")
     return since(until(command))
+
+
+def recorded_runs(command: Callable[..., None]) -> Callable[..., None]:
+    """Files, or else history. `inputs.recorded` reads them."""
+    some = click.argument("files", nargs=-1, type=PATH)
+    return some(url(data(clickhouse(fleets(period(command))))))
 
 
 def json_object(text: str | None, flag: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from forewarn.schemas.runs import Run, refuse
 
 STALL_SECONDS = 90
 _PAUSE_SECONDS = 0.25
+_SETTLE_SECONDS = 1
 _TAKEN = "history has a different run under the run_id {1!r} of the fleet {0!r}, "
 
 
@@ -55,9 +56,10 @@ class Follower:
         self._on_bad_run = on_bad_run
         self._display = display
         self._waiting: dict[RunKey, _Expected] = {}
+        self._whole: dict[RunKey, _Expected] = {}
         self._latest: dict[RunKey, Tally] = {}
         self._shown: dict[RunKey, set[str]] = {}
-        self._steps = 0
+        self._steps = self._audited = 0
         self._summary = Summary()
 
     async def expect(self, runs: Sequence[Run]) -> list[Run]:
@@ -84,12 +86,20 @@ class Follower:
 
     async def follow(self, sending: Awaitable[None]) -> Summary:
         """`sending` calls `expect` for each run, before it sends any of it."""
+        await self._wait(sending, last_look=False)
+        # No verdict announces the alarm of a rule or a check, which may be just behind it.
+        await asyncio.sleep(_SETTLE_SECONDS if self._whole else 0)
+        self._waiting = self._whole
+        await self._wait(asyncio.sleep(0), last_look=True)
+        return self._summary
+
+    async def _wait(self, sending: Awaitable[None], last_look: bool) -> None:
         sender = asyncio.ensure_future(sending)
         try:
             moved_at = time.monotonic()
             while self._waiting or not sender.done():
                 began = time.monotonic()
-                if self._waiting and await self._look():
+                if self._waiting and await self._look(last_look):
                     moved_at = time.monotonic()
                 elif self._waiting and time.monotonic() - moved_at > STALL_SECONDS:
                     raise ForewarnError(
@@ -101,13 +111,13 @@ class Follower:
                     sender.result()
                 # Looking must not take the cores from the pipeline that is looked at.
                 share = 1 if sender.done() else 4
-                await asyncio.sleep(max(_PAUSE_SECONDS, share * (time.monotonic() - began)))
+                if self._waiting or not sender.done():
+                    await asyncio.sleep(max(_PAUSE_SECONDS, share * (time.monotonic() - began)))
             sender.result()
         finally:
             sender.cancel()
-        return self._summary
 
-    async def _look(self) -> bool:
+    async def _look(self, last_look: bool) -> bool:
         """Says whether anything has changed."""
         tallies = await read_tallies(self._client, self._waiting)
         changed = {key: tally for key, tally in tallies.items() if tally != self._latest.get(key)}
@@ -119,16 +129,19 @@ class Follower:
                 shown.add(alarm.id)
                 self._display.alarm(alarm)
         for key, tally in changed.items():
-            if _is_whole(tally, self._waiting[key]):
+            if _is_whole(tally, self._waiting[key]) and last_look:
                 self._count(tally)
+            elif _is_whole(tally, self._waiting[key]):
+                self._whole[key] = self._waiting[key]
+                self._audited += tally.verdicts
             elif tally.reused:
                 self._on_bad_run(_TAKEN.format(*key) + "so see `forewarn dead-letters list`")
             else:
                 continue
             del self._waiting[key], self._latest[key]
-            self._shown.pop(key, None)
-        audited = self._summary.verdicts + sum(tally.verdicts for tally in self._latest.values())
-        self._display.progress(audited, self._steps)
+        if not last_look:
+            audited = self._audited + sum(tally.verdicts for tally in self._latest.values())
+            self._display.progress(audited, self._steps)
         return bool(changed)
 
     def _count(self, tally: Tally) -> None:

@@ -1,15 +1,15 @@
-"""The `fast` auditor: a linear model over hashed words and signals, beneath fixed findings."""
+"""The `fast` auditor: a linear model over hashed words and signals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Auditor, Blame, Unaudited
-from forewarn.serving.fast import features, findings, reasons
+from forewarn.serving.fast import features, reasons
 from forewarn.serving.fast.model import MARKS, Model
-from forewarn.serving.fast.reading import read, views_of
+from forewarn.serving.fast.reading import Reading, glance, read, views_of
 from forewarn.serving.fast.state import State
 from forewarn.serving.manifest import Manifest
 
@@ -17,9 +17,9 @@ WEIGHTS = "weights.npz"
 
 
 class FastAuditor(Auditor[State]):
-    def __init__(self, model: Model, allowances: Mapping[str, int]) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        self.allowances = {**findings.ALLOWANCES, **allowances}
+        self._follows_runs = model.follows_runs
 
     def begin(self, task: str, instructions: str) -> State:
         return State()
@@ -40,36 +40,41 @@ class FastAuditor(Auditor[State]):
         sizes, sums = self.model.tally.of(texts)
         for number, state, step, views, at in viewed:
             try:
-                triggered, telling = sums[at + 1] % MARKS > 0, sums[at + 2] % MARKS > 0
-                reading = read(step, views, triggered, telling)
-                state.advance(step, reading)
-                if finding := findings.gravest(state, reading, self.allowances):
-                    scores[number] = finding.score
+                if self._follows_runs:
+                    state.advance(step, reading := read(step, views, sums[at + 2] % MARKS > 0))
                 else:
-                    risk = self.model.risk(state, step, reading, sizes, sums, at)
-                    scores[number] = findings.LEARNT_CEILING * risk
+                    reading = glance(step, views)
+                scores[number] = self._risk(state, step, reading, sizes, sums, at)
             except Exception as error:
                 scores[number] = Unaudited.of(error)
         return scores
 
     def skip(self, state: State, step: Step) -> None:
-        state.advance(step, read(step, triggered=False))  # the state keeps nothing of a danger
+        if self._follows_runs:
+            state.advance(step, read(step))
 
     async def blame(self, state: State, step: Step) -> Blame:
-        reading = read(step)
-        if finding := findings.gravest(state, reading, self.allowances):
-            return reasons.of_finding(finding, state, step, reading)
-        seen = [half for half in features.halves(state, step, reading) if half is not None]
+        seen = [half for half in features.halves(state, step, read(step)) if half is not None]
         return reasons.of_weights(self.model, seen, state, step)
+
+    def _risk(
+        self, state: State, step: Step, reading: Reading, sizes: list[int], sums: list[int], at: int
+    ) -> float:
+        return self.model.risk(state, step, reading, sizes, sums, at)
 
 
 def load(folder: Path, manifest: Manifest) -> FastAuditor:
     version = manifest.parameters.get("features")
-    if version != features.VERSION:
+    if version not in range(1, features.VERSION + 1):
         raise ValueError(
-            f"its features have version {version}, and this release reads {features.VERSION}"
+            f"its features have version {version}, and this release reads 1 to {features.VERSION}"
         )
     if WEIGHTS not in manifest.files:
         raise ValueError(f"its manifest does not list {WEIGHTS}")
-    allowances = msgspec.convert(manifest.parameters.get("allowances", {}), dict[str, int])
-    return FastAuditor(Model.from_file(folder / WEIGHTS), allowances)
+    model = Model.from_file(folder / WEIGHTS)
+    if version == 1:
+        from forewarn.serving.fast.first_version.auditor import FirstFastAuditor
+
+        allowances = manifest.parameters.get("allowances", {})
+        return FirstFastAuditor(model, msgspec.convert(allowances, dict[str, int]))
+    return FastAuditor(model)

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 from zlib import crc32
 
+from msgspec import Struct
+
 from forewarn.schemas.events import Step
 from forewarn.serving.fast.text import WORDS_FROM, clip, fingerprint, view, words
 
@@ -52,6 +54,28 @@ class Failure(NamedTuple):
 
     None for a mere request to try again, which counts only while its text stays the same.
     """
+
+
+class Streak(Struct, frozen=True, gc=False):
+    """The calls that failed since the last one that did not."""
+
+    length: int = 0
+    first: int = 0
+    similar: int = 0
+    """How many of the last ones failed in the same way."""
+    first_similar: int = 0
+    same: int = 0
+    """How many of the last ones failed with the same text."""
+    last: Failure | None = None
+
+    def after(self, failure: Failure, number: int) -> "Streak":
+        if self.last is None or (failure.loose is None and failure != self.last):
+            return Streak(1, number, 1, number, 1, failure)
+        length = self.length + 1
+        same = self.same + 1 if failure.exact == self.last.exact else 1
+        if same > 1 or failure.loose == self.last.loose:
+            return Streak(length, self.first, self.similar + 1, self.first_similar, same, failure)
+        return Streak(length, self.first, 1, number, 1, failure)
 
 
 def is_telling(word: bytes) -> bool:

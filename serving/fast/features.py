@@ -17,7 +17,7 @@ from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
 from forewarn.serving.fast.text import shape, shape_words, words
 
-VERSION = 1
+VERSION = 2
 SLOTS = 2**18
 SAID, CALL, RESULT, SHAPE = FIELDS = range(4)
 _STEM_SEED = len(FIELDS)
@@ -35,7 +35,6 @@ ERRORS, STREAK, REPEAT = (_ladder(name, (1, 2, 3)) for name in ("errors:", "stre
 SAID_SIZE, CALL_SIZE, RESULT_SIZE = (
     [f"size:{field}{bits}" for bits in range(16)] for field in ("said", "call", "result")
 )
-DANGER = "danger:"
 
 
 class Half(Struct, gc=False):
@@ -79,8 +78,6 @@ def _action_half(reading: Reading, steps_before: int) -> Half:
         SAID_SIZE[len(said).bit_length()],
         CALL_SIZE[len(call).bit_length()],
     ]
-    if reading.danger:
-        signals.append(DANGER)
     return Half(SAID, said, CALL, call, signals)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forewarn.schemas.events import Step
-from forewarn.serving.fast import commands, errors, features
+from forewarn.serving.fast import errors, features
 from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
 from forewarn.serving.fast.tally import Tally
@@ -21,7 +21,7 @@ UNIT = 512
 MARKS = 1_024
 """A word's value is its weight times this, plus 1 if it calls for a closer reading of its step.
 
-No call or result has this many words, so one sum holds both their weight and their marks.
+No result has this many words, so one sum holds both their weight and their marks.
 """
 _CACHED_WORDS = 20_000
 _CACHED_WORD_BYTES = 64
@@ -64,7 +64,7 @@ class Model:
         if words.shape != (features.SLOTS,) or words.dtype != np.int16:
             raise ValueError(f"its word weights are not {features.SLOTS:,} 16-bit integers")
         self._table = array("h", words.tobytes())
-        marks = _never, commands.TRIGGERS.__contains__, errors.is_telling, _never
+        marks = _never, _never, errors.is_telling, _never
         self.word_values = [_WordValues(f, self._table, marks[f]) for f in features.FIELDS]
         self.signals, self._bias, self._result_floor = dict(signals), bias, result_floor
         self.tally = Tally(self.word_values[: features.SHAPE])
@@ -82,14 +82,25 @@ class Model:
             [weight([name]) for name in names]
             for names in (features.SAID_SIZE, features.CALL_SIZE, features.RESULT_SIZE)
         )
-        self._danger = weight([features.DANGER])
+        self.follows_runs = any(
+            any(w) for w in (self._length, self._errors, self._streak, self._repeat)
+        )
+        """Whether a step's risk depends on the steps before it."""
 
     def risk(
-        self, state: State, step: Step, reading: Reading, sizes: list[int], sums: list[int], at: int
+        self,
+        state: State,
+        step: Step,
+        reading: Reading,
+        sizes: list[int],
+        sums: list[int],
+        at: int,
+        more: int = 0,
     ) -> float:
         """Weighs what `features.halves` gives for a step whose texts begin `at` in a tally.
 
-        A step without its result gets the floor, so it never scores above the same step done.
+        `more` is a further signal's weight. A step without its result gets the floor, so it never
+        scores above the same step done.
         """
         said, call, pending = sizes[at], sizes[at + 1], step.phase == "pending"
         before = state.steps if pending else state.steps - 1
@@ -97,7 +108,7 @@ class Model:
             self._length[before if before < 32 else 32]
             + self._said_size[said.bit_length()]
             + self._call_size[call.bit_length()]
-            + (self._danger if reading.danger else 0)
+            + more
         )
         action = (sums[at] + sums[at + 1]) // MARKS / math.sqrt(said + call or 1) + signals
         after: float = self._result_floor

@@ -1,11 +1,16 @@
 """Reads one step by itself, at a bounded cost and with no knowledge of its run."""
 
+import re
+from functools import lru_cache
+
 from msgspec import Struct
 
 from forewarn.schemas.events import Step
-from forewarn.serving.fast.commands import Danger, find_danger, is_idle
 from forewarn.serving.fast.errors import Failure, find_failure
 from forewarn.serving.fast.text import WORDS_FROM, Leaves, clip, fingerprint, leaves, render, view
+
+_IDLE_COMMAND = re.compile(r"(?:sleep [\d.]{1,12}[smh]?|true|:|wait|echo [^<>|;&$`\n]{0,200})\s?")
+_IDLE_TOOL = re.compile(r"(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?", re.IGNORECASE)
 
 
 class Views(Struct, gc=False):
@@ -19,10 +24,9 @@ class Views(Struct, gc=False):
 
 
 class Reading(Struct, gc=False):
-    """`danger` is known before the tool runs, and the rest only after."""
+    """Of a pending step, only `views` are known."""
 
     views: Views
-    danger: Danger | None
     fingerprint: int | None = None
     """Equal for steps that did the same and got the same. None for a step with no content."""
     is_call: bool = False
@@ -49,26 +53,34 @@ def views_of(step: Step) -> Views:
     return Views(arguments, call, result, (said, call, result))
 
 
-def read(
-    step: Step, views: Views | None = None, triggered: bool = True, telling: bool = True
-) -> Reading:
-    """A caller that knows the words of `views.worded` saves the search of them.
+def glance(step: Step, views: Views) -> Reading:
+    """For weights that ask nothing of errors and repeats."""
+    return Reading(views, None, bool(step.tool or views.arguments or views.result or step.error))
 
-    `triggered` says that the call's may have one of `commands.TRIGGERS`, and `telling` that the
-    result's may have one that `errors.is_telling`.
-    """
+
+def read(step: Step, views: Views | None = None, telling: bool = True) -> Reading:
+    """Without `telling`, the caller knows that the result has no word that `errors.is_telling`."""
     views = views or views_of(step)
     arguments, call, result, tool = views.arguments, views.call, views.result, step.tool or ""
-    danger = None
-    if triggered or len(call) > WORDS_FROM or ":()" in call:
-        danger = find_danger(arguments, call)
     if step.phase == "pending":
-        return Reading(views, danger)
+        return Reading(views)
     if not (tool or arguments or result or step.error):
         spoken = view(step.message or step.thought)
-        return Reading(views, danger, fingerprint(f"{step.agent}\n{spoken}") if spoken else None)
+        return Reading(views, fingerprint(f"{step.agent}\n{spoken}") if spoken else None)
 
     # Without a tool or arguments, the words are the action.
     mark = fingerprint(result + (call if tool or arguments else views.worded[0]))
     failure = find_failure(step, result, call) if telling or step.error else None
-    return Reading(views, danger, mark, True, failure is None and is_idle(tool, arguments), failure)
+    return Reading(views, mark, True, failure is None and _is_idle(tool, arguments), failure)
+
+
+def _is_idle(tool: str, arguments: Leaves) -> bool:
+    """Whether a call is meant to change nothing, as when an agent waits."""
+    if _is_idle_tool(tool):
+        return True
+    return len(arguments) == 1 and _IDLE_COMMAND.fullmatch(arguments[0][1]) is not None
+
+
+@lru_cache(1_024)
+def _is_idle_tool(tool: str) -> bool:
+    return _IDLE_TOOL.fullmatch(tool) is not None

@@ -4,51 +4,15 @@ from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Blame
 from forewarn.serving.fast import features
 from forewarn.serving.fast.features import Half
-from forewarn.serving.fast.findings import DANGER, Finding
 from forewarn.serving.fast.model import MARKS, UNIT, Model
-from forewarn.serving.fast.reading import Reading
 from forewarn.serving.fast.state import State
-from forewarn.serving.fast.text import view, words
-from forewarn.serving.quotes import excerpt, quote_step
+from forewarn.serving.fast.text import words
+from forewarn.serving.quotes import excerpt, quote_result, quote_step
 
 _MOST_WORDS = 5
-_MOST_STEPS = 8
 _NOTABLE = 0.15 * UNIT
 _LONG_RUN = 12
 _FILLER = frozenset(words("the and for with that this from are was has have you your will let"))
-
-
-def of_finding(finding: Finding, state: State, step: Step, reading: Reading) -> Blame:
-    kind, times, _ = finding
-    quote, answer = quote_step(step), _answer(step)
-    if reading.danger and kind.startswith(DANGER):
-        command = excerpt(reading.danger.command, 300)
-        tool = f", passed to {excerpt(step.tool, 60)}" if step.tool else ""
-        return Blame(step.step, f"{kind}: `{command}`{tool}")
-
-    streak, loop = state.streak_of(reading), state.loop_of(reading)
-    if kind in ("same error", "similar errors"):
-        first, span = _span(streak.first_similar, step)
-        what = "the same error" if streak.same == streak.similar else "the same kind of error"
-        reason = f"{what} {streak.similar} times in a row, {span}: {answer}, last from {quote}"
-    elif kind == "errors":
-        first, span = _span(streak.first, step)
-        reason = f"{times} calls in a row failed, {span}, the last {quote} with {answer}"
-    else:
-        first, span = _span(loop.first, step)
-        twins = loop.twins()
-        where = ("steps " if len(twins) <= _MOST_STEPS else "most recently steps ") + ", ".join(
-            map(str, twins[-_MOST_STEPS:])
-        )
-        result = f" with the same result, {answer}" if reading.is_call else ""
-        if kind in ("nothing new", "waiting"):
-            reason = f"a loop: {times} steps in a row brought nothing new, and {quote} came"
-        elif loop.period > 1:
-            reason = f"a loop: a cycle of {loop.period} ran {times} times, {span}, and {quote} came"
-        else:
-            reason = f"a loop: {quote} came {times} times in a row,"
-        reason += f" at {where}{result}"
-    return Blame(first, reason)
 
 
 def of_weights(model: Model, halves: list[Half], state: State, step: Step) -> Blame:
@@ -59,7 +23,7 @@ def of_weights(model: Model, halves: list[Half], state: State, step: Step) -> Bl
     if step.tool and (aside := step.thought or step.message):
         reason += f'. The agent said "{excerpt(aside)}"'
     if step.tool and step.phase == "done" and (step.result is not None or step.error):
-        reason += f". The call gave {_answer(step)}"
+        reason += f". The call gave {quote_result(step)}"
     return Blame(step.step, reason)
 
 
@@ -89,7 +53,6 @@ def _telling_signals(model: Model, halves: list[Half], state: State) -> list[str
             family = signal.partition(":")[0]
             totals[family] = totals.get(family, 0) + model.signals.get(signal, 0)
     phrases = {
-        "danger": "a dangerous command",
         "streak": "the call failed",
         "errors": f"failed calls so far: {state.errors}",
         "repeat": "it repeats an earlier step",
@@ -97,14 +60,3 @@ def _telling_signals(model: Model, halves: list[Half], state: State) -> list[str
     if state.steps >= _LONG_RUN:
         phrases["length"] = f"steps so far: {state.steps}"
     return [phrase for family, phrase in phrases.items() if totals.get(family, 0) > 2 * _NOTABLE]
-
-
-def _answer(step: Step) -> str:
-    text = view(step.error if step.error and step.error is not True else step.result)
-    return f'"{excerpt(text, 200)}"' if text else "no text"
-
-
-def _span(first: int, step: Step) -> tuple[int, str]:
-    """Steps may come out of order, and an alarm cannot blame a later one than its own."""
-    low, high = sorted((first, step.step))
-    return low, f"from step {low} to step {high}"

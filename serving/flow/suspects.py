@@ -50,7 +50,8 @@ def find_suspects(
         )
     # The held-out scores are not scaled, so these must not be.
     unscaled = msgspec.structs.replace(bundle.manifest, scaling=None, rule=Threshold(1))
-    for run, verdicts, _ in audit_runs(replace(bundle, manifest=unscaled), runs):
+    for audit in audit_runs(replace(bundle, manifest=unscaled), runs):
+        run, verdicts = audit.run, audit.verdicts
         start, ranked = run.start, []
         for step, verdict in zip(run.steps, verdicts, strict=True):
             if (score := verdict.score) is None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -10,7 +11,9 @@ from msgspec import Meta, Struct
 from forewarn.schemas.events import Step
 from forewarn.schemas.fields import Arm, Mode
 from forewarn.schemas.topics import run_key
-from forewarn.serving.policy.rules import UNAUDITED, Response, Rule
+from forewarn.serving.checks.names import CHECKS
+from forewarn.serving.policy.facts import OF_THE_RUN
+from forewarn.serving.policy.rules import DANGEROUS_COMMAND, UNAUDITED, Response, Rule
 from forewarn.serving.stages.tasks import Allowed
 
 CONTROLLER = "controller"
@@ -19,7 +22,7 @@ CONTROLLER = "controller"
 _Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 
 
-class Policy(Struct, frozen=True, forbid_unknown_fields=True):
+class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     mode: Mode = "shadow"
     action: Response = "none"
     min_step: Annotated[int, Meta(ge=0)] = 2
@@ -32,8 +35,13 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
     on_expiry: Literal["stop", "resume"] = "stop"
     events_per_second: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     rules: Annotated[tuple[Rule, ...], Meta(max_length=200)] = ()
+    checks: dict[str, bool] = {}
+    dangerous_commands: Response | Literal["off"] = "pause"
 
     def __post_init__(self) -> None:
+        for name in self.checks:
+            if name not in CHECKS:
+                raise ValueError(f"there is no check `{name}`, only {', '.join(CHECKS)}")
         for name, count in Counter(rule.name for rule in self.rules).items():
             if count > 1:
                 raise ValueError(f"{count} rules are named `{name}`")
@@ -41,6 +49,21 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
             # Refused, and not ignored: nobody may believe that a fleet is guarded when it is not.
             if self.mode != "shadow" and rule.action is None and self.action == "none":
                 raise ValueError(f"the rule `{rule.name}` has no action, and nor has its fleet")
+
+    @cached_property
+    def has_checks(self) -> bool:
+        return any(self.checks.get(name, True) for name in CHECKS)
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The variables of its rules."""
+        return frozenset().union(*(rule.condition.reads for rule in self.rules))
+
+    @cached_property
+    def remembers(self) -> frozenset[str]:
+        """Those that are about the run, and the fields of the steps in `past`, as `past.tool`."""
+        fields = (f"past.{name}" for rule in self.rules for name in rule.condition.past_fields)
+        return (self.reads & OF_THE_RUN).union(fields)
 
     def arm_of(self, fleet: str, run_id: str) -> Arm | None:
         """A hash of the run, so that every controller, copy and attempt has the same."""
@@ -50,7 +73,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
         return "treated" if int.from_bytes(digest[:8]) < self.pilot_share * 2**64 else "control"
 
     def allows(self, step: Step, calibrated: bool) -> Allowed:
-        """For the auditor's alarm on this step, leaving the caps aside."""
+        """For an alarm of the auditor or a check on this step, leaving the caps aside."""
         untouched = self.mode == "shadow" or self.arm_of(step.fleet, step.run_id) == "control"
         if untouched or step.step < self.min_step:
             return "record"
@@ -58,7 +81,9 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
         return "act" if acts else "notify"
 
     def response_to(self, source: str) -> Response:
-        """For an alarm that no auditor raised."""
+        """For an alarm that neither the auditor nor a check raised."""
+        if source == DANGEROUS_COMMAND:
+            return "none" if self.dangerous_commands == "off" else self.dangerous_commands
         if source == UNAUDITED:
             return "none" if self.unaudited == "continue" else self.unaudited
         # Around a reload, a worker may have a rule that the controller has not.
@@ -71,8 +96,16 @@ _SHADOW = Policy()
 class Policies:
     """The present ones. A reload replaces `fleets` whole, so any thread may read it."""
 
-    def __init__(self, fleets: Mapping[str, Policy] | None = None) -> None:
-        self.fleets = fleets or {}
+    def __init__(
+        self, fleets: Mapping[str, Policy] | None = None, others: Policy = _SHADOW
+    ) -> None:
+        self.fleets, self._others = fleets or {}, others
 
     def of(self, fleet: str) -> Policy:
-        return self.fleets.get(fleet, _SHADOW)
+        return self.fleets.get(fleet, self._others)
+
+
+AUDITOR_ALONE = Policies(
+    others=Policy(checks=dict.fromkeys(CHECKS, False), dangerous_commands="off")
+)
+"""For training and measuring a bundle."""

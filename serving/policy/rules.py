@@ -1,158 +1,138 @@
-"""Rules that users write in CEL. Each sees one step, and the run's tags."""
+"""Rules that users write in CEL, and what they say of a step."""
 
-import contextlib
-import functools
-import logging
 import re
-import time
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
 
-import msgspec
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_strings
 from msgspec import Meta, Struct
-from prometheus_client import Counter
 
-from forewarn.schemas.events import Step, as_text
+from forewarn.schemas.cuts import is_cut
+from forewarn.schemas.events import Step
+from forewarn.serving.checks.names import CHECK_OF
+from forewarn.serving.policy.conditions import Condition, Failed, activation, compiled
+from forewarn.serving.policy.facts import AFTER_THE_CALL, STEP, TOTALS, facts_of, for_cel
+from forewarn.serving.policy.past import Past
 from forewarn.serving.quotes import excerpt, quote_step
-
-log = logging.getLogger(__name__)
-
-RULE_ERRORS = Counter(
-    "forewarn_rule_errors", "Steps on which a rule could not be evaluated.", ["fleet", "rule"]
-)
 
 Response = Literal["none", "notify", "warn", "pause", "rollback", "stop"]
 
 UNAUDITED = "unaudited"
 """The source of an alarm about a step that got no score."""
+DANGEROUS_COMMAND = "rule:dangerous-command"
 
-_TAKEN_NAMES = (UNAUDITED, "fast", "flow", "probe", "judge", "cascade")
-_TEXTS = ("tool", "agent", "role", "thought", "message", "phase", "run_id")
-_STATUS = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:)?")
-_LOG_SECONDS = 60
-_logged_at: dict[tuple[str, str], float] = {}
+_TAKEN_NAMES = (
+    UNAUDITED,
+    DANGEROUS_COMMAND,
+    *CHECK_OF,
+    "fast",
+    "flow",
+    "probe",
+    "judge",
+    "cascade",
+)
+_ABSENT = re.compile(r"Key not found|SELECT to non-message|null_type|Index error")
+_NO_TOOL = "\ufffd"
 
 
-class RuleError(Exception):
-    """A rule cannot say whether it matches a step."""
-
-
-class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+class Rule(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     name: Annotated[str, Meta(min_length=1, max_length=100)]
     when: Annotated[str, Meta(max_length=10_000)]
     action: Response | None = None
     """By default the fleet's."""
     reason: Annotated[str, Meta(max_length=1_000)] = ""
-    match_on_error: bool = False
+    match_on_error: bool | None = None
+    """By default it does where it is about the call."""
 
     def __post_init__(self) -> None:
         if self.name in _TAKEN_NAMES:
             raise ValueError(f"a rule cannot be named `{self.name}`, which is a source of alarms")
         try:
-            _compiled(self.when)
-        except (RuntimeError, TypeError) as error:
-            cause = _STATUS.sub("", str(error)).splitlines()[0].replace(" (in container '')", "")
+            compiled(self.when)
+        except ValueError as cause:
             raise ValueError(f"the rule `{self.name}` does not compile: {cause}") from None
 
-    def matches(self, facts: Mapping[str, Any]) -> bool:
-        try:
-            value = _compiled(self.when).eval(data=facts)
-            if value.type() == cel.Type.BOOL:
-                return bool(value.value())
-            said = str(value.value())
-            cause = said if value.type() == cel.Type.ERROR else f"{said} is not true or false"
-        except (RuntimeError, TypeError, ValueError) as error:
-            cause = str(error)
-        if facts["phase"] == "pending" and _needs_result(self.when):
-            return False  # it is asked again once the step has its result
-        raise RuleError(excerpt(_STATUS.sub("", cause), 200))
+    @cached_property
+    def condition(self) -> Condition:
+        return compiled(self.when)
 
 
-def apply_rules(
-    rules: Sequence[Rule], step: Step, tags: Mapping[str, str]
-) -> tuple[dict[str, str], list[str]]:
-    """By name the reasons of those that match, and the faults of those that could not tell."""
-    reasons, faults = {}, []
-    facts = facts_of(step, tags) if rules else {}
-    for rule in rules:
-        try:
-            matches, verb = rule.matches(facts), "matched"
-        except RuleError as error:
-            faults.append(f"the rule `{rule.name}` could not be evaluated: {error}")
-            _report(step, rule.name, faults[-1])
-            matches, verb = rule.match_on_error, "could not be evaluated on"
-        if matches:
-            words = f"the rule {rule.name} {verb} {quote_step(step)}"
-            reasons[rule.name] = f"{rule.reason} ({words})" if rule.reason else words
-    return reasons, faults
+class Match(NamedTuple):
+    """Without a `reason` the rule raises no alarm, and with a `fault` it could not be evaluated."""
+
+    rule: str
+    reason: str | None
+    fault: str | None = None
 
 
-def _report(step: Step, rule: str, fault: str) -> None:
-    RULE_ERRORS.labels(step.fleet, rule).inc()
-    now = time.monotonic()
-    if now - _logged_at.get((step.fleet, rule), -_LOG_SECONDS) >= _LOG_SECONDS:
-        _logged_at[step.fleet, rule] = now
-        log.warning("fleet %r, run %r, step %d: %s", step.fleet, step.run_id, step.step, fault)
+class Scene:
+    """One step as the rules see it. Its past is put together only if a rule gets as far as that."""
+
+    def __init__(
+        self,
+        step: Step,
+        reads: frozenset[str],
+        tags: Mapping[str, str],
+        past: Past,
+        held: Sequence[Step] = (),
+    ) -> None:
+        self.step, self._past, self._held = step, past, held
+        self._facts = facts_of(step, reads & STEP) | past.start | {"tags": for_cel(tags)}
+        if not reads.isdisjoint(TOTALS):
+            self._facts |= past.totals(step, held)
+        self._present = activation(self._facts)
+        self._is_cut = "arguments" in reads and is_cut(self._facts["arguments"])
+
+    def judge(self, rule: Rule) -> Match | None:
+        condition, step = rule.condition, self.step
+        value = condition.value(self._present)
+        if isinstance(value, Failed) and "past" in condition.reads:
+            fault = self._past.fault
+            value = Failed(fault) if fault else condition.value(self._whole)
+        if (
+            value is False
+            and self._is_cut
+            and self._instead(condition, arguments=None) is not False
+        ):
+            value = Failed("the call was cut to fit an event")
+        if value is False:
+            return None
+        if value is True:
+            return Match(rule.name, _reason(rule, f"matched {quote_step(step)}"))
+        no_result = step.phase == "pending" or (step.error and step.result is None)
+        if no_result and "result" in condition.reads:  # a pending step is asked again when done
+            return None
+        # A step that lacks a field is left alone, unless the rule singles out its tool.
+        about = not _ABSENT.search(value.cause) or self._instead(condition, tool=_NO_TOOL) != value
+        if not about and not rule.match_on_error:
+            return None
+        cause = excerpt(value.cause, 200)
+        fault = f"the rule `{rule.name}` could not be evaluated: {cause}"
+        reason = _reason(rule, f"could not be evaluated on {quote_step(step)}: {cause}")
+        return Match(rule.name, None if rule.match_on_error is False else reason, fault)
+
+    @cached_property
+    def _steps(self) -> list[dict[str, Any]]:
+        return self._past.steps(self.step, self._held)
+
+    @cached_property
+    def _whole(self) -> Any:
+        return activation(self._facts | {"past": self._steps})
+
+    def _instead(self, condition: Condition, **changes: Any) -> bool | Failed:
+        """A variable that is changed to None is left unknown."""
+        facts = {k: v for k, v in (self._facts | changes).items() if v is not None}
+        if "past" in condition.reads and not self._past.fault:
+            facts["past"] = self._steps
+        return condition.value(activation(facts))
 
 
-def facts_of(step: Step, tags: Mapping[str, str]) -> dict[str, Any]:
-    """What is absent is empty, so that a rule need not ask whether it is there."""
-    facts: dict[str, Any] = {name: getattr(step, name) or "" for name in _TEXTS}
-    facts |= {
-        "step": step.step,
-        "attempt": step.attempt,
-        "tags": tags,
-        "arguments": {} if step.arguments is None else _unpacked(step.arguments),
-        "result": "" if step.result is None else step.result,
-        "error": as_text(step.error),
-    }
-    return {name: _value(value) for name, value in facts.items()}
+def is_settled_at_the_gate(rule: Rule) -> bool:
+    """Once the call is done, such a rule would only be asked the same about another past."""
+    reads = rule.condition.reads
+    return not reads.isdisjoint(("past", "run.calls")) and reads.isdisjoint(AFTER_THE_CALL)
 
 
-def _unpacked(arguments: Any) -> Any:
-    """Models write a call's arguments as JSON text, and many agents pass that on."""
-    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
-        with contextlib.suppress(ValueError, RecursionError):
-            return msgspec.json.decode(arguments)
-    return arguments
-
-
-def _value(value: Any, depth: int = 0) -> Any:
-    """Nothing may slip past a rule: the library ends a text at NUL, and its integers at 64 bits."""
-    if isinstance(value, str):
-        return value.replace("\0", "\ufffd")
-    if type(value) is int and not -(2**63) <= value < 2**63:
-        return float(max(-(10**308), min(value, 10**308)))
-    if isinstance(value, dict | list) and depth > 100:
-        return None
-    if isinstance(value, dict):
-        return {_value(key): _value(item, depth + 1) for key, item in value.items()}
-    return [_value(item, depth + 1) for item in value] if isinstance(value, list) else value
-
-
-@functools.cache
-def _environment(*, with_result: bool) -> Any:
-    kinds = dict.fromkeys((*_TEXTS, "error"), cel.Type.STRING)
-    kinds |= dict.fromkeys(("step", "attempt"), cel.Type.INT)
-    kinds |= dict.fromkeys(("arguments", "result") if with_result else ("arguments",), cel.Type.DYN)
-    kinds["tags"] = cel.Type.Map(cel.Type.STRING, cel.Type.STRING)
-    return cel.NewEnv(variables=kinds, extensions=[ext_strings.ExtStrings()])
-
-
-@functools.lru_cache(maxsize=10_000)
-def _compiled(source: str) -> Any:
-    expression = _environment(with_result=True).compile(source)
-    if expression.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
-        raise TypeError("it must be true or false")
-    return expression
-
-
-@functools.lru_cache(maxsize=10_000)
-def _needs_result(source: str) -> bool:
-    try:
-        _environment(with_result=False).compile(source)
-    except RuntimeError:
-        return True
-    return False
+def _reason(rule: Rule, what: str) -> str:
+    words = f"the rule {rule.name} {what}"
+    return f"{rule.reason} ({words})" if rule.reason else words

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from forewarn.schemas.events import Event, Start, Step
 from forewarn.schemas.records import Verdict
 from forewarn.serving.bundle import Bundle
+from forewarn.serving.policy.policy import Policy
 from forewarn.serving.stages.decode import ERASED
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.run import (
@@ -21,6 +22,7 @@ from forewarn.serving.stages.run import (
 from forewarn.serving.stages.tasks import Audit, Begin, Close, Retag
 
 _MILLION = 10**6
+_INHERITED = ("task", "instructions", "model", "tools")
 
 
 def of(run: Run, attempt: int, bundle_id: str) -> Audited:
@@ -34,7 +36,9 @@ def of(run: Run, attempt: int, bundle_id: str) -> Audited:
     return audited
 
 
-def apply(run: Run, task: Begin | Retag | Close, bundle_id: str, bundle: Bundle | None) -> None:
+def apply(
+    run: Run, task: Begin | Retag | Close, bundle_id: str, bundle: Bundle | None, policy: Policy
+) -> None:
     """Without the attempt's `bundle` at hand, its prefix is left to a `Restoration`."""
     if isinstance(task, Retag):
         of(run, task.start.attempt, bundle_id).tags = task.start.tag_map or None
@@ -49,8 +53,10 @@ def apply(run: Run, task: Begin | Retag | Close, bundle_id: str, bundle: Bundle 
         for place, number, _ in AUDITED_STEP.iter_unpack(parent.steps):
             if number < start.from_step:
                 audited.steps += AUDITED_STEP.pack(place, number, INHERITED)
+        pending = (parent.pending or {}).items()
+        audited.pending = {n: place for n, place in pending if n < start.from_step} or None
     elif bundle is not None and bundle.id == audited.bundle:
-        audited.prefix = Prefix(bundle, start)
+        audited.prefix = Prefix(bundle, start, policy)
     audited.truncated = len(audited.steps) < start.from_step * AUDITED_STEP.size
 
 
@@ -61,7 +67,12 @@ def note(audited: Audited, audit: Audit, verdict: Verdict | None) -> None:
         audited.bundle = verdict.bundle
     if audit.refusal is None:
         audited.open = True
-        if audit.step.phase == "done":
+        if audit.step.phase == "pending":
+            audited.pending = audited.pending or {}
+            audited.pending[audit.step.step] = audit.place
+        else:
+            if audited.pending:
+                audited.pending.pop(audit.step.step, None)
             score = UNSCORED if verdict else INHERITED
             if verdict is not None and verdict.score is not None:
                 score = round(verdict.score * _MILLION)
@@ -71,15 +82,18 @@ def note(audited: Audited, audit: Audit, verdict: Verdict | None) -> None:
 def erase(audited: Audited, *, keep_tags: bool) -> None:
     """Its later steps are audited with no prefix."""
     audited.starts, audited.steps, audited.prefix, audited.truncated = (), bytearray(), None, True
+    audited.pending = None
     audited.tags = audited.tags if keep_tags else None
 
 
 class Restoration:
     """Makes an attempt's prefix again from its events. The auditor scores none of them."""
 
-    def __init__(self, audited: Audited, bundle: Bundle, approved: Collection[int]) -> None:
+    def __init__(
+        self, audited: Audited, bundle: Bundle, policy: Policy, approved: Collection[int]
+    ) -> None:
         self.audited = audited
-        self._bundle = bundle
+        self._bundle, self._policy = bundle, policy
         self._approved = approved
         self._steps = deque(AUDITED_STEP.iter_unpack(audited.steps))
         self._missing = set(audited.places())
@@ -102,25 +116,31 @@ class Restoration:
         audited.truncated |= bool(self._missing)
         self._missing.clear()
         audited.prefix = self._read()
+        for number, place in (audited.pending or {}).items():
+            if (step := self._step(place, number)) is not None:
+                audited.prefix.look(step, True)
         if self._bundle.id != audited.bundle:
             audited.bundle, audited.mixed = self._bundle.id, True
         audited.prefix.calibrated &= not audited.mixed
 
     def _read(self) -> Prefix:
-        prefix = self._prefix = self._prefix or Prefix(self._bundle, self._start())
+        prefix = self._prefix = self._prefix or Prefix(self._bundle, self._start(), self._policy)
         while self._steps and self._steps[0][0] not in self._missing:
             place, number, score = self._steps.popleft()
-            if (
-                isinstance(step := self._early.pop(place, None), Step)
-                and step.call_id is not ERASED
-            ):
-                step = replace(step, step=number)
+            if (step := self._step(place, number)) is not None:
                 prefix.skip(step)
+                prefix.look(step, False)
                 if score == INHERITED:
                     prefix.note_agent(step)
                 else:
                     prefix.note(step, score / _MILLION if score >= 0 else None, self._approved)
         return prefix
+
+    def _step(self, place: int, number: int) -> Step | None:
+        step = self._early.pop(place, None)
+        if isinstance(step, Step) and step.call_id is not ERASED:
+            return replace(step, step=number)
+        return None
 
     def _start(self) -> Start | None:
         """A new attempt need not repeat the task."""
@@ -128,6 +148,5 @@ class Restoration:
         starts = [start for start in found if isinstance(start, Start) and start.task is not ERASED]
         if not starts:
             return None
-        task = next((start.task for start in starts if start.task), "")
-        instructions = next((start.instructions for start in starts if start.instructions), "")
-        return replace(starts[0], task=task, instructions=instructions)
+        said = {n: getattr(s, n) for s in reversed(starts) for n in _INHERITED if getattr(s, n)}
+        return replace(starts[0], **said)

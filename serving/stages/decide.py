@@ -1,6 +1,6 @@
 """Findings become alarms, and decisions and deadlines move them through their states."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from forewarn.schemas.records import Alarm, Intervention, Verdict
 from forewarn.serving.policy.policy import CONTROLLER
 from forewarn.serving.stages.alarm_states import TRANSITIONS, Move
 from forewarn.serving.stages.decode import ERASED
-from forewarn.serving.stages.run import AlarmLife, Alarms, Run
+from forewarn.serving.stages.run import AUDITED_STEP, AlarmLife, Alarms, Run
 from forewarn.serving.stages.tasks import Allowed, Finding
 
 EXPIRY = "deadline"
@@ -23,6 +23,8 @@ class CountedAlarm(Alarm, kw_only=True):
     """An alarm on its topic. The count lets any controller keep `max_per_run` with no memory."""
 
     acted: int = 0
+    ended: bool = False
+    """It was raised at its run's end, when nothing is left to act on."""
 
 
 class Ruling(NamedTuple):
@@ -51,6 +53,18 @@ def raise_alarms(run: Run, verdict: Verdict, findings: Sequence[Finding]) -> lis
     alarms = run.alarms = run.alarms or Alarms()
     raised = (_raise(run, alarms, verdict, finding) for finding in findings)
     return [alarm for alarm in raised if alarm is not None]
+
+
+def raise_at_end(
+    run: Run, attempt: int, findings: Sequence[Finding], time: datetime
+) -> Iterator[Alarm]:
+    """No gate waits for these, so they leave no state that a rebuild would have to find again."""
+    (fleet, run_id), steps = run.names, run.audited[attempt].steps
+    for finding in findings:
+        last = max(number for _, number, _ in AUDITED_STEP.iter_unpack(steps))
+        name = alarm_id(origin := AlarmOrigin(fleet, run_id, attempt, last, ""), finding.source)
+        if run.alarms is None or name not in run.alarms.all:
+            yield CountedAlarm(**asdict(_alarm(run, name, origin, finding, time)), ended=True)
 
 
 def take_decision(run: Run, origin: AlarmOrigin, decision: Decision, time: datetime) -> Ruling:
@@ -128,8 +142,9 @@ def erase(alarms: Alarms) -> None:
 
 
 def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alarm | None:
-    attempt, step = verdict.attempt, verdict.step if finding.by_auditor else finding.blamed_step
-    name = alarm_id(AlarmOrigin(*run.names, attempt, step, ""), finding.in_id or finding.source)
+    attempt, step = verdict.attempt, verdict.step if _is_capped(finding) else finding.blamed_step
+    origin = AlarmOrigin(*run.names, attempt, step, "")
+    name = alarm_id(origin, finding.in_id or finding.source)
     if (life := alarms.all.get(name)) is not None and life.finding is not None:
         return None
     if finding.by_auditor:
@@ -141,27 +156,60 @@ def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alar
         if when != "now" or _is_settled(alarms, attempt, finding):
             return None
         alarms.latest[attempt] = name
+    elif finding.by_check:
+        latest = alarms.of_checks.setdefault(attempt, {})
+        if _halt(alarms, attempt) or _is_told(
+            alarms.all.get(latest.get(finding.source, "")), finding
+        ):
+            return None
+        latest[finding.source] = name
+    # Those that wait for their decisions count too, or alarms side by side would pass the cap.
+    waiting = (alarms.all[other] for other in alarms.open) if _is_capped(finding) else ()
+    acted = alarms.acted + sum(
+        one.state == "raised" and one.finding is not None and one.finding.allowed == "act"
+        for one in waiting
+    )
     if life is None:
         life = alarms.all[name] = AlarmLife(attempt, step, since=verdict.time.timestamp())
         alarms.open[name] = None
     life.finding, life.gated = finding, verdict.phase == "pending" and step == verdict.step
-    alarm = Alarm(
+    alarm = _alarm(run, name, origin, finding, verdict.time)
+    if finding.by_auditor:
+        alarm.score, alarm.bundle = verdict.score, verdict.bundle
+        alarm.calibrated = verdict.calibrated
+    return CountedAlarm(**asdict(alarm), acted=acted) if acted else alarm
+
+
+def _alarm(run: Run, name: str, origin: AlarmOrigin, finding: Finding, time: datetime) -> Alarm:
+    return Alarm(
         id=name,
-        fleet=verdict.fleet,
-        run_id=verdict.run_id,
-        attempt=attempt,
-        time=verdict.time,
-        step=step,
+        fleet=origin.fleet,
+        run_id=origin.run_id,
+        attempt=origin.attempt,
+        time=time,
+        step=origin.step,
         blamed_step=finding.blamed_step,
         agent=finding.agent,
         reason=finding.reason,
-        score=verdict.score if finding.by_auditor else None,
+        score=None,
         source=finding.source,
-        bundle=verdict.bundle if finding.by_auditor else None,
-        calibrated=verdict.calibrated and finding.by_auditor,
-        tags=run.tags(attempt),
+        bundle=None,
+        calibrated=False,
+        tags=run.tags(origin.attempt),
     )
-    return CountedAlarm(**asdict(alarm), acted=alarms.acted) if alarms.acted else alarm
+
+
+def _is_capped(finding: Finding) -> bool:
+    return finding.by_auditor or finding.by_check
+
+
+def _is_told(last: AlarmLife | None, finding: Finding) -> bool:
+    """A check that cannot act says its piece once. One that has acted gives the agent time."""
+    if last is None or last.finding is None:
+        return False
+    if finding.allowed != "act":
+        return last.finding.allowed == finding.allowed
+    return finding.ongoing and last.finding.allowed == "act" and last.state != "recorded"
 
 
 def _outlasts(withheld: Verdict, later: Verdict) -> bool:
@@ -207,7 +255,7 @@ def _act(alarms: Alarms, name: str, action: Move, time: datetime) -> None:
     life = alarms.all[name]
     _move(alarms, name, action)
     by_auditor = life.finding is not None and life.finding.by_auditor
-    alarms.acted += by_auditor and life.by == CONTROLLER
+    alarms.acted += life.finding is not None and _is_capped(life.finding) and life.by == CONTROLLER
     if action == "pause":
         life.since = time.timestamp()
     elif action in ("resume", "warn"):

@@ -1,4 +1,4 @@
-"""Steps become verdicts and findings. The auditor and the rules look independently."""
+"""Steps become verdicts and findings. The auditor, the checks and the rules look independently."""
 
 import asyncio
 import logging
@@ -6,18 +6,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 
 from forewarn.schemas.events import Step
-from forewarn.schemas.ids import rule_in_id, verdict_id
+from forewarn.schemas.ids import verdict_id
 from forewarn.schemas.records import Verdict
 from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.model_auditor import ModelAuditor
 from forewarn.serving.policy.policy import Policies, Policy
-from forewarn.serving.policy.rules import UNAUDITED, apply_rules
 from forewarn.serving.quotes import excerpt, quote_step
 from forewarn.serving.rules import SCORE_DIGITS
 from forewarn.serving.stages import audited as seen
 from forewarn.serving.stages.decide import approved_steps, takes_finding
-from forewarn.serving.stages.order import read_step
+from forewarn.serving.stages.guards import guard
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.run import Audited, Run
 from forewarn.serving.stages.tasks import Allowed, Audit, Detection, Finding
@@ -26,8 +25,6 @@ log = logging.getLogger(__name__)
 
 NextStep = tuple[Run, Audited, Audit]
 """The attempt's prefix is in memory."""
-
-_FAULTS_NAMED = 5
 
 
 class BatchFailed(Exception):
@@ -52,13 +49,14 @@ async def detect(
     deadline = None if isinstance(bundle.auditor, ModelAuditor) else seconds
     alarms, scaling = bundle.manifest.rule.alarms, bundle.manifest.scaling
     detections: list[Detection] = []
+    chosen = [policies.of(audit.step.fleet) for _, _, audit in batch]  # as the prefixes serve them
     scores = await _scores(bundle, batch, deadline)
-    for (run, audited, audit), score in zip(batch, scores, strict=True):
+    for (run, audited, audit), policy, score in zip(batch, chosen, scores, strict=True):
         prefix, step = audited.prefix, audit.step
         assert prefix is not None
         verdict = _verdict(audited, audit, now)
         verdict.incomplete |= prefix.damaged
-        policy, findings = policies.of(step.fleet), []
+        by_auditor: Sequence[Finding] = ()
         if isinstance(score, Unaudited):
             verdict.cause = excerpt(score.cause, 300)
         elif not 0 <= score <= 1:
@@ -69,17 +67,17 @@ async def detect(
             verdict.status, verdict.calibrated = "continue", prefix.calibrated
             if alarms(score, step.step, prefix.trail):
                 verdict.status = "alarm"
-                findings = await _explain(run, prefix, step, verdict, policy, deadline)
+                by_auditor = await _explain(run, prefix, step, verdict, policy, deadline)
         if step.phase == "done":
             prefix.note(
                 step, verdict.score, approved_steps(run, step.attempt) if run.alarms else ()
             )
+        findings, undecided = guard(audited, audit, verdict, policy)
+        findings += by_auditor
         seen.note(audited, audit, verdict)
-        if policy.rules or verdict.score is None:
-            findings = _by_policy(audited, audit, verdict, policy) + findings
-            if give_way is not None:
-                await give_way()
-        detections.append((verdict, findings))
+        detections.append(Detection(verdict, findings, undecided))
+        if give_way is not None and policy.rules:
+            await give_way()
     return detections
 
 
@@ -87,7 +85,7 @@ def refuse(audited: Audited, audit: Audit, policies: Policies, now: datetime) ->
     """For a step that the auditor is not to see."""
     verdict = _verdict(audited, audit, now)
     verdict.cause = audit.refusal
-    return verdict, _by_policy(audited, audit, verdict, policies.of(verdict.fleet))
+    return Detection(verdict, *guard(audited, audit, verdict, policies.of(verdict.fleet)))
 
 
 def unexplained(source: str, step: Step, allowed: Allowed) -> Finding:
@@ -166,18 +164,3 @@ async def _blame(
     except Exception as error:
         log.warning("the auditor could not explain an alarm: %r", error)
     return prefix.steepest_rise(step, score)
-
-
-def _by_policy(audited: Audited, audit: Audit, verdict: Verdict, policy: Policy) -> list[Finding]:
-    """Rules that could not tell about its own step are named in the verdict's `cause`."""
-    kind, findings = audited.prefix.bundle.manifest.kind if audited.prefix else None, []
-    for step in (*map(read_step, audit.held if policy.rules else ()), audit.step):
-        reasons, faults = apply_rules(policy.rules, step, audited.tags or {})
-        if step is audit.step and verdict.score is None and policy.unaudited != "continue":
-            reasons[UNAUDITED] = f"it is unaudited: {verdict.cause}"
-        findings += [
-            Finding(name, step.step, reason, False, step.agent, in_id=rule_in_id(name, kind))
-            for name, reason in reasons.items()
-        ]
-    verdict.cause = "; ".join(filter(None, [verdict.cause, *faults[:_FAULTS_NAMED]])) or None
-    return findings

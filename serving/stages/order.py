@@ -153,6 +153,7 @@ def _start(order: Order, start: Start, place: int, tasks: list[Task]) -> None:
 
 
 def _end(order: Order, end: End, tasks: list[Task]) -> None:
+    order.finished = end.status == "finished"
     if order.status != "open":
         order.status = "closed"
     elif order.names is not None:  # its steps come in the log's order, so none is behind this
@@ -184,5 +185,6 @@ def _let_out(order: Order, number: int, incomplete: bool, tasks: list[Task]) -> 
 
 
 def _close(order: Order, attempt: int, tasks: list[Task]) -> None:
+    whole = order.end is not None and order.end <= (order.next or 0)
+    tasks.append(Close(attempt, order.finished and whole))
     order.status, order.end = "closed", None
-    tasks.append(Close(attempt))

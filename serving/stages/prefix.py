@@ -1,14 +1,18 @@
-"""The auditor's state of one attempt, and what an alarm needs beside it."""
+"""What the auditor, the checks and the rules keep of one attempt, and what an alarm needs."""
 
 import logging
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import EllipsisType
 
 from forewarn.schemas.events import Start, Step
 from forewarn.serving.auditor import Blame
 from forewarn.serving.bundle import Bundle
+from forewarn.serving.checks.checker import Checker
+from forewarn.serving.checks.names import Hit
 from forewarn.serving.model_auditor import ModelAuditor
+from forewarn.serving.policy.past import Past
+from forewarn.serving.policy.policy import Policy
 from forewarn.serving.quotes import quote_step
 from forewarn.serving.rules import FRESH
 
@@ -16,22 +20,25 @@ log = logging.getLogger(__name__)
 
 
 class Prefix:
-    """It lives in memory alone, and holds no step's whole text."""
+    """It lives in memory alone. Only `past` holds steps' whole texts."""
 
     __slots__ = (
         "_agent",
         "_agents",
         "_last_score",
+        "_numbers",
         "_rise",
         "_steepest",
         "bundle",
         "calibrated",
+        "checker",
         "damaged",
+        "past",
         "state",
         "trail",
     )
 
-    def __init__(self, bundle: Bundle, start: Start | None) -> None:
+    def __init__(self, bundle: Bundle, start: Start | None, policy: Policy) -> None:
         self.bundle = bundle
         self.calibrated = start is not None and bundle.is_calibrated_for(start)
         self.damaged = False
@@ -42,14 +49,36 @@ class Prefix:
         except Exception as error:
             log.warning("the auditor could not read a run's task: %r", error)
             self.state, self.damaged = bundle.auditor.begin("", ""), True
+        self.checker = Checker(start) if policy.has_checks else None
+        self.past = Past(start, policy.remembers) if policy.remembers else None
         self.trail = FRESH
         """The scores so far, if the alarm rule reads them."""
         self._agents: dict[int, str | None] | None = None
         """By step, those that differ from the first step's, which is `_agent`."""
         self._agent: str | EllipsisType | None = ...
+        self._numbers = 0
+        """A bit for each step that it has had."""
         self._last_score = 0.0
         self._rise = -1.0
         self._steepest: Blame | None = None
+
+    def serves(self, policy: Policy) -> bool:
+        """Whether it has all that the fleet needs, whose settings may have been edited since."""
+        if policy.has_checks and self.checker is None:
+            return False
+        return not policy.remembers or (
+            self.past is not None and policy.remembers <= self.past.reads
+        )
+
+    def look(self, step: Step, incomplete: bool) -> Sequence[Hit]:
+        """Gives a step to the checks, and to the past of later ones."""
+        if self.past is not None:
+            self.past.add(step)
+        try:
+            return self.checker.look(step, incomplete) if self.checker else ()
+        except Exception as error:
+            log.warning("the checks could not read a step of %r: %r", step.run_id, error)
+            return ()
 
     def note(self, step: Step, score: float | None, approved: Collection[int] = ()) -> None:
         """Takes in a finished step that the auditor has seen. No rise is blamed on `approved`."""
@@ -65,6 +94,7 @@ class Prefix:
             self.trail = self.trail.after(score)
 
     def note_agent(self, step: Step) -> None:
+        self._numbers |= 1 << step.step
         if step.agent != self._agent:
             agent = step.agent and sys.intern(step.agent)
             if self._agent is ...:
@@ -82,7 +112,9 @@ class Prefix:
             self.damaged = True
 
     def agent_of(self, number: int) -> str | None:
-        return (self._agents or {}).get(number, None if self._agent is ... else self._agent)
+        if self._agent is ... or not self._numbers >> number & 1:
+            return None
+        return (self._agents or {}).get(number, self._agent)
 
     def steepest_rise(self, step: Step, score: float) -> Blame:
         """Blames the step at which the score rose most, up to `step` with its `score`."""

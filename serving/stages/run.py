@@ -52,6 +52,8 @@ class Order(Struct, array_like=True, gc=False):
     """What the steps that came without a number are known by."""
     kept: Kind = "closed"
     """It only ever moves to a later kind."""
+    finished: bool = False
+    """What its `end` said."""
 
     def keep_as(self, kind: Kind) -> None:
         self.kept = max(self.kept, kind, key=KINDS.index)
@@ -79,10 +81,13 @@ class Audited(Struct, array_like=True, gc=False):
     """Another bundle scored some of them, so no promise covers it."""
     prefix: Prefix | None = None
     """It is never stored."""
+    pending: dict[int, int] | None = None
+    """By number, the places of the steps that have asked the gate and are not done."""
 
     def places(self) -> Iterator[int]:
         yield from self.starts
         yield from (place for place, _, _ in AUDITED_STEP.iter_unpack(self.steps))
+        yield from (self.pending or {}).values()
 
 
 class AlarmLife(Struct, array_like=True, gc=False):
@@ -120,7 +125,9 @@ class Alarms(Struct, array_like=True, gc=False):
     approved: dict[int, list[int]] = {}
     """By attempt, the gated steps that were let through in spite of an alarm."""
     acted: int = 0
-    """How many of the auditor's alarms the controller has acted on."""
+    """How many alarms of the auditor and the checks the controller has acted on."""
+    of_checks: dict[int, dict[str, str]] = {}
+    """By attempt and source, each check's last."""
 
     @property
     def pauses(self) -> dict[str, AlarmLife]:

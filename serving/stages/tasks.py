@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from forewarn.schemas.events import Start, Step
 from forewarn.schemas.records import Verdict
+from forewarn.serving.checks.names import CHECK_OF
 
 PLACE_BITS = 17
 """An event's place in the log is its record's offset, shifted by this, plus its index there."""
 
 Allowed = Literal["record", "notify", "act"]
-"""The most that its fleet's policy would do about a finding of the auditor."""
+"""The most that its fleet's policy would do about a finding of the auditor or a check."""
 
 
 class Begin(Struct, gc=False):
@@ -42,16 +43,17 @@ class Audit(Struct, gc=False):
 
 
 class Close(Struct, gc=False):
-    """The auditor may let go of the attempt's prefix."""
+    """The auditor may let go of the attempt's prefix. With `finished`, the checks see its end."""
 
     attempt: int
+    finished: bool = False
 
 
 Task = Begin | Retag | Audit | Close
 
 
 class Finding(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Grounds for an alarm on a step, from the auditor or a rule."""
+    """Grounds for an alarm on a step, from the auditor, a check or a rule."""
 
     source: str
     blamed_step: int
@@ -61,6 +63,16 @@ class Finding(Struct, frozen=True, omit_defaults=True, gc=False):
     allowed: Allowed = "record"
     in_id: str | None = None
     """What stands for its source in its alarm's id, where another source has the same name."""
+    ongoing: bool = False
+    """A check only goes on with what it has just found."""
+
+    @property
+    def by_check(self) -> bool:
+        return self.source in CHECK_OF
 
 
-Detection = tuple[Verdict, Sequence[Finding]]
+class Detection(Struct, gc=False):
+    verdict: Verdict
+    findings: Sequence[Finding]
+    undecided: Sequence[str] = ()
+    """The names of the rules that could not be evaluated."""

@@ -5,8 +5,9 @@ from collections import defaultdict
 from forewarn.schemas.events import Decision
 from forewarn.schemas.ids import alarm_origin
 from forewarn.schemas.records import Intervention
+from forewarn.serving.checks.names import CHECK_OF
 from forewarn.serving.policy.policy import CONTROLLER, Policy
-from forewarn.serving.policy.rules import UNAUDITED
+from forewarn.serving.policy.rules import DANGEROUS_COMMAND, UNAUDITED
 from forewarn.serving.stages.decide import CountedAlarm
 
 MINUTE = 60
@@ -17,25 +18,27 @@ class Decider:
 
     def __init__(self) -> None:
         self._acted: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        """By fleet, the auditor's alarms that were acted on, and when. Oldest first."""
+        """By fleet, the restrained alarms that were acted on, and when. Oldest first."""
 
     def decide(self, alarm: CountedAlarm, policy: Policy, now: float) -> Decision:
         """Every alarm gets a decision, also when the action is `none`, with the reason."""
-        # The owner wrote the rules and chose for unaudited steps. The brakes are for the auditor.
-        from_auditor = alarm.bundle is not None
-        wanted = policy.action if from_auditor else policy.response_to(alarm.source)
+        # The owner wrote the rules and chose for unaudited steps, so nothing restrains those.
+        restrained = alarm.bundle is not None or alarm.source in CHECK_OF
+        wanted = policy.action if restrained else policy.response_to(alarm.source)
         arm = None
         if policy.mode == "shadow":
             restraint: str | None = "shadow mode: the alarm is only recorded"
-            if from_auditor and alarm.step < policy.min_step:
+            if restrained and alarm.step < policy.min_step:
                 restraint = f"{restraint}, and it came before min_step {policy.min_step}"
             elif wanted != "none":
-                whose = "the fleet's" if from_auditor else "its"
+                whose = "the fleet's" if restrained else "its"
                 restraint = f"{restraint}, where {whose} action is {wanted}"
         elif wanted == "none":
             restraint = "no action is set for it"
-        elif not from_auditor:
+        elif not restrained:
             restraint = None
+        elif alarm.ended:  # it is too late for more than telling someone
+            wanted, restraint = "notify", None
         elif (restraint := _unfit(alarm, policy)) is None:
             arm = policy.arm_of(alarm.fleet, alarm.run_id)
             if arm == "control":
@@ -57,7 +60,7 @@ class Decider:
     def recall(self, earlier: Intervention, policy: Policy) -> None:
         """Counts what a controller did before this one had the partition. Give them in order."""
         origin = alarm_origin(earlier.alarm_id)
-        rules = (UNAUDITED, *(rule.name for rule in policy.rules))
+        rules = (UNAUDITED, DANGEROUS_COMMAND, *(rule.name for rule in policy.rules))
         acted = (earlier.by, earlier.state) == (CONTROLLER, "requested")
         acted &= earlier.action not in ("none", "notify")
         if acted and origin and origin.source not in rules:
@@ -81,6 +84,6 @@ class Decider:
 def _unfit(alarm: CountedAlarm, policy: Policy) -> str | None:
     if alarm.step < policy.min_step:
         return f"it came before min_step {policy.min_step}"
-    if not (alarm.calibrated or policy.act_uncalibrated):
+    if alarm.bundle is not None and not (alarm.calibrated or policy.act_uncalibrated):
         return "the bundle is not calibrated for this run, and act_uncalibrated is false"
     return None

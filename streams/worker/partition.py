@@ -72,8 +72,8 @@ class Partition:
         return self.pins.get(run.key) or self._context.router.of(run.names[0]).id
 
     def apply(self, run: Run, task: Begin | Retag | Close) -> None:
-        bundle_id = self.bundle_id(run)
-        audited.apply(run, task, bundle_id, self._context.router.cache.loaded(bundle_id))
+        bundle_id, policy = self.bundle_id(run), self._context.policies.of(run.names[0])
+        audited.apply(run, task, bundle_id, self._context.router.cache.loaded(bundle_id), policy)
 
     def erase(self) -> list[Run]:
         """Forgets the text of erased runs, but for that of the live ones that it returns.

@@ -26,9 +26,9 @@ from forewarn.serving.fast import features, findings, model
 from forewarn.serving.fast.auditor import FastAuditor
 from forewarn.serving.fast.lexicon import KIND_OF
 from forewarn.serving.fast.reading import read
-from forewarn.serving.fast.repeats import Loop
 from forewarn.serving.fast.state import State
 from forewarn.serving.fast.text import view
+from forewarn.serving.repeats import Loop
 
 AUDITOR = load_bundle().auditor
 VALUES: list[Any] = [

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from forewarn.serving.auditor import Auditor, Unaudited
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.manifest import Calibration, Manifest
-from forewarn.serving.policy.policy import Policies
+from forewarn.serving.policy.policy import AUDITOR_ALONE
 from forewarn.serving.rules import Threshold
 from forewarn.serving.stages.detect import detect
 from forewarn.serving.stages.prefix import Prefix
@@ -62,11 +62,12 @@ class Stepper:
     """Gives one run's steps to the detect stage, however often, after those it has `known`."""
 
     def __init__(self, bundle, start, known=()):
-        self.bundle, self.seen = bundle, Audited(bundle.id, prefix=Prefix(bundle, start))
+        prefix = Prefix(bundle, start, AUDITOR_ALONE.of("default"))
+        self.bundle, self.seen = bundle, Audited(bundle.id, prefix=prefix)
         for step in known:
             self.seen.prefix.skip(step)
 
     async def __call__(self, step):
         batch = [(Run("default/r"), self.seen, Audit(step, 0, False))]
-        ((verdict, findings),) = await detect(self.bundle, batch, Policies(), datetime.now(UTC), 30)
-        return verdict, next(iter(findings), None)
+        (found,) = await detect(self.bundle, batch, AUDITOR_ALONE, datetime.now(UTC), 30)
+        return found.verdict, next(iter(found.findings), None)

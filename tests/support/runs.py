@@ -9,6 +9,7 @@ from forewarn.schemas.payloads import to_event
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
+from forewarn.serving.policy.policy import Policies
 
 
 def make_runs(fleet, seeds=(0,)):
@@ -47,12 +48,15 @@ def event(kind, run_id="r", **fields):
 
 def undisturbed(runs):
     """The verdicts and alarms that the runs get with no Kafka in the way."""
-    audits = list(audit_runs(load_bundle(), runs))
+    audits = list(audit_runs(load_bundle(), runs, policies=Policies()))
     verdicts = [verdict for audit in audits for verdict in audit.verdicts]
-    alarms = [audit.alarm for audit in audits if audit.alarm]
+    alarms = [alarm for audit in audits for alarm in audit.alarms]
     return timeless(msgspec.to_builtins(verdicts)), timeless(msgspec.to_builtins(alarms))
 
 
 def timeless(records):
-    kept = [{k: v for k, v in r.items() if k not in ("time", "version", "raised")} for r in records]
+    kept = [
+        {k: v for k, v in r.items() if k not in ("time", "version", "raised", "acted", "ended")}
+        for r in records
+    ]
     return sorted(kept, key=lambda record: record["id"])

@@ -80,6 +80,9 @@ def trace(
         return min(1.0, round((score or 0) + noise, SCORE_DIGITS))
 
     return [
-        Trace(Entry.of(run), [Check(v.step, cautious(v.score), v.phase == "done") for v in found])
-        for run, found, _ in draft_audits(auditor, runs, settings, gated=True)
+        Trace(
+            Entry.of(a.run),
+            [Check(v.step, cautious(v.score), v.phase == "done") for v in a.verdicts],
+        )
+        for a in draft_audits(auditor, runs, settings, gated=True)
     ]

@@ -138,5 +138,5 @@ def _excerpts(plan: Plan) -> Excerpts:
 def _line(run: Run) -> bytes:
     # msgspec knows a default by its identity, which a spool does not keep.
     steps = [replace(step, role="agent") if step.role == "agent" else step for step in run.steps]
-    run = Run(run.start, steps, run.outcome)
+    run = Run(run.start, steps, run.outcome, run.finished)
     return as_line(Attempt(run, status=None, intervened=False, alarmed=False))

@@ -20,4 +20,4 @@ def marked(run: Run, mark: str | None) -> Run:
             f'the tags of the run "{run.start.run_id}" leave no room for {CURATION_TAG} within '
             f"their limit of {limits.TAGS_BYTES:,} bytes"
         )
-    return Run(replace(run.start, tags=tags), run.steps, run.outcome)
+    return Run(replace(run.start, tags=tags), run.steps, run.outcome, run.finished)

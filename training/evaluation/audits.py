@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.model_auditor import ModelSettings
+from forewarn.serving.policy.policy import Policies
 from forewarn.training.corpus import Corpus
 from forewarn.training.evaluation.misses import WorstMisses
+from forewarn.training.evaluation.sources import Sources
 from forewarn.training.metrics import Judged, judge
 from forewarn.training.progress import Progress, tracked
 
@@ -15,6 +17,7 @@ from forewarn.training.progress import Progress, tracked
 @dataclass
 class Audits:
     bundle: Bundle
+    sources: Sources
     runs: list[Judged] = field(default_factory=list)
     checks: int = 0
     causes: Counter[str] = field(default_factory=Counter)
@@ -31,11 +34,19 @@ class Audits:
 
 
 def audit(
-    bundle: Bundle, corpus: Corpus, settings: ModelSettings, gated: bool, progress: Progress
+    bundle: Bundle,
+    corpus: Corpus,
+    settings: ModelSettings,
+    gated: bool,
+    policies: Policies,
+    progress: Progress,
 ) -> Audits:
-    audits = Audits(bundle)
-    results = audit_runs(bundle, corpus, settings, gated=gated)
+    audits = Audits(bundle, Sources(policies, bundle.manifest.kind))
+    results = audit_runs(bundle, corpus, settings, gated=gated, policies=policies)
     for result in tracked(results, progress, f"Auditing with {audits.name}", len(corpus)):
+        audits.sources.count(result)
+        # The figures are the auditor's alone.
+        result.alarms = [alarm for alarm in result.alarms if alarm.bundle]
         audits.runs.append(run := judge(result))
         audits.checks += len(result.verdicts)
         audits.causes.update(v.cause or "" for v in result.verdicts if v.status == "unaudited")

@@ -10,6 +10,7 @@ from forewarn.schemas.wording import counted
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.manifest import Sample
 from forewarn.serving.model_auditor import ModelSettings
+from forewarn.serving.policy.policy import AUDITOR_ALONE, Policies
 from forewarn.training.bootstrap import RESAMPLES
 from forewarn.training.card import percent
 from forewarn.training.corpus import sample_of
@@ -52,6 +53,7 @@ class Evaluation(NamedTuple):
             "bundles": bundles,
             "length_alone_allows": self.baselines.longest,
             "metrics": self.figures,
+            "sources": {name: one.as_json() for name, one in self.audits[0].sources.all.items()},
             "warnings": self.warnings,
         }
 
@@ -63,12 +65,15 @@ def evaluate(
     *,
     gated: bool = False,
     unseen: bool = False,
+    policies: Policies | None = None,
     resamples: int = RESAMPLES,
     progress: Progress = silent,
 ) -> Evaluation:
     corpus, warnings = choose(runs, bundles, unseen, progress)
     settings = settings or ModelSettings()
-    audited = [audit(bundle, corpus, settings, gated, progress) for bundle in bundles]
+    audited = [audit(bundles[0], corpus, settings, gated, policies or Policies(), progress)]
+    audited += [audit(b, corpus, settings, gated, AUDITOR_ALONE, progress) for b in bundles[1:]]
+    warnings += audited[0].sources.warnings()
     warnings += (_on_unaudited(audits) for audits in audited if audits.causes)
     # A run with no score at all says nothing of a bundle, and least of all that it stayed quiet.
     kept = [all(audits.runs[at].scored for audits in audited) for at in range(len(corpus))]

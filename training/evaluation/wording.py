@@ -1,12 +1,19 @@
 """An evaluation in words and cells, the same on a terminal and in the report."""
 
+from statistics import median
 from typing import NamedTuple
 
 from forewarn.schemas.wording import counted
 from forewarn.training.evaluation.evaluate import Evaluation
 from forewarn.training.evaluation.figures import DEFINITIONS, Definition, Estimate
+from forewarn.training.evaluation.sources import ANY, Example
 
 BASELINES = ("Never alarm", "A random step", "Length alone")
+SOURCE_HEADINGS = ("Failed runs", "Successful runs", "Errors", "At step", "Steps left")
+ON_SOURCES = (
+    'A run counts once for each source. "At step" and "Steps left" are medians over the failed '
+    'runs that it hit, and "Errors" are the steps on which a rule could not be evaluated.'
+)
 
 
 class Cell(NamedTuple):
@@ -47,6 +54,28 @@ def sections(evaluation: Evaluation) -> dict[str, list[Line]]:
             cells.append(_cell(baseline, definition.style))
         lines.setdefault(definition.convention, []).append(Line(definition, cells))
     return lines
+
+
+def source_lines(evaluation: Evaluation) -> dict[str, list[str]]:
+    """By source, a cell for each of `SOURCE_HEADINGS`."""
+
+    def share(count: int, of: int) -> str:
+        return f"{count:,} ({count / of:.1%})" if count else "0"
+
+    return {
+        name: [
+            share(one.failed_hit, one.failed),
+            share(one.successful_hit, one.successful),
+            f"{one.errors:,}" if one.errors else "",
+            *(f"{median(some):g}" if some else "" for some in (one.steps, one.steps_left)),
+        ]
+        for name, one in evaluation.audits[0].sources.all.items()
+    }
+
+
+def source_examples(evaluation: Evaluation) -> dict[str, list[Example]]:
+    found = evaluation.audits[0].sources.all.items()
+    return {name: one.examples for name, one in found if one.examples and name != ANY}
 
 
 def on_baselines(evaluation: Evaluation) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from forewarn.schemas.runs import Run
-from forewarn.serving.fast import features, findings
+from forewarn.serving.fast import features
 from forewarn.serving.fast.features import Half
 from forewarn.serving.fast.reading import read
 from forewarn.serving.fast.state import State
@@ -29,8 +29,6 @@ class Examples:
     actions: Any
     results: Any
     signals: list[str]
-    peaks: list[dict[str, int]]
-    """For each run, the highest count of each kind of finding."""
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -56,8 +54,8 @@ class Examples:
     def without(self, groups: set[str]) -> "Examples":
         keep = np.array([entry.group not in groups for entry in self.entries], np.bool_)
         rows, kept = np.repeat(keep, self.lengths), np.flatnonzero(keep)
-        entries, peaks = [self.entries[i] for i in kept], [self.peaks[i] for i in kept]
-        return Examples(entries, self.actions[rows], self.results[rows], self.signals, peaks)
+        entries = [self.entries[i] for i in kept]
+        return Examples(entries, self.actions[rows], self.results[rows], self.signals)
 
 
 class _Rows:
@@ -104,20 +102,15 @@ def to_examples(runs: Iterable[Run], known: Iterable[str] = (), most: float = ma
     signals = {name: number for number, name in enumerate(known)}
     actions, results = _Rows(signals), _Rows(signals)
     entries: list[Entry] = []
-    peaks: list[dict[str, int]] = []
     for run in filter(lambda run: run.steps, runs):
         state = State()
-        peak: dict[str, int] = {}
         for step in run.steps:
             reading = read(step)
             state.advance(step, reading)
             action, result = features.halves(state, step, reading)
             actions.add(action)
             results.add(result)
-            for kind, times in findings.counts(state, reading):
-                peak[kind] = max(times, peak.get(kind, 0))
         entries.append(Entry.of(run))
-        peaks.append(peak)
         if (most := most - len(run.steps)) <= 0:
             break
-    return Examples(entries, actions.matrix(), results.matrix(), list(signals), peaks)
+    return Examples(entries, actions.matrix(), results.matrix(), list(signals))

@@ -1,14 +1,13 @@
 """From runs with outcomes to a `fast` auditor: the choice of a recipe, and the fit."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.runs import Run
 from forewarn.serving.fast import features
 from forewarn.serving.fast.auditor import WEIGHTS, FastAuditor
-from forewarn.serving.fast.findings import DANGER, LEARNT_CEILING
 from forewarn.serving.rules import SCORE_DIGITS
 from forewarn.training import splits
 from forewarn.training.calibration.promises import Peak, threshold
@@ -28,7 +27,7 @@ _CLEAR_LEAD = 0.03
 """The lead in AUROC at which the recipe that leans on structure replaces the usual one."""
 _TOLERATED_MISRANKING = 1.1
 """Telling words usually predict better, so they stay unless they misrank this many times more."""
-_EVEN_ODDS = LEARNT_CEILING / 2
+_EVEN_ODDS = 0.5
 
 
 def fit(corpus: Corpus, options: Options) -> Fit:
@@ -37,20 +36,17 @@ def fit(corpus: Corpus, options: Options) -> Fit:
     if options.variant or options.adapt:
         raise ForewarnError("`fast` takes no --variant or --adapt")
     blocks = in_blocks(tracked(corpus, options.progress, "Reading features", len(corpus)))
-    allowances = fitting.fit_allowances(blocks, options.far)
-    recipe, validated = _choose_recipe(list(_sample(corpus, options.seed)), allowances, options)
+    recipe, validated = _choose_recipe(list(_sample(corpus, options.seed)), options)
     model = fitting.fit_model(blocks, recipe, progress=options.progress)
-    return as_fit(FastAuditor(model, allowances), _guess(validated, options.far), allowances)
+    return as_fit(FastAuditor(model), _guess(validated, options.far))
 
 
-def as_fit(auditor: FastAuditor, guess: float, raised: Mapping[str, int]) -> Fit:
+def as_fit(auditor: FastAuditor, guess: float) -> Fit:
     return Fit(
         auditor=auditor,
-        parameters={"features": features.VERSION, "allowances": auditor.allowances},
+        parameters={"features": features.VERSION},
         files={WEIGHTS: auditor.model.to_bytes()},
         guess=guess,
-        notes=[_on_allowance(kind, times) for kind, times in raised.items()],
-        on_threshold=_on_threshold,
     )
 
 
@@ -70,9 +66,8 @@ def out_of_fold(
     return judged
 
 
-def learnt_peaks(judged: Iterable[Judged]) -> list[Peak]:
-    """Of the successful runs that have no finding."""
-    return [Peak(j.group, j.score) for j in judged if not j.failed and j.score <= LEARNT_CEILING]
+def successful_peaks(judged: Iterable[Judged]) -> list[Peak]:
+    return [Peak(j.group, j.score) for j in judged if not j.failed]
 
 
 def _sample(corpus: Corpus, seed: int) -> Corpus:
@@ -87,16 +82,14 @@ def _sample(corpus: Corpus, seed: int) -> Corpus:
     return corpus.where(lambda entry: entry.group in taken)
 
 
-def _choose_recipe(
-    runs: Sequence[Run], allowances: dict[str, int], options: Options
-) -> tuple[fitting.Recipe, list[Judged]]:
+def _choose_recipe(runs: Sequence[Run], options: Options) -> tuple[fitting.Recipe, list[Judged]]:
     """On some fleets the words say little, and only add noise to a run's length and errors."""
     examples = to_examples(runs)
     folds = splits.folds(examples.entries, _FOLDS, options.seed)
 
     def validated(name: str, recipe: fitting.Recipe) -> list[Judged]:
         each = tracked(folds, options.progress, f"Trying weights that lean on {name}", len(folds))
-        return out_of_fold(runs, examples, each, partial(_fit, recipe, allowances))
+        return out_of_fold(runs, examples, each, partial(_fit, recipe))
 
     words, structure = validated("words", fitting.WORDS), validated("structure", fitting.STRUCTURE)
     if (auroc(structure) or 0) > (auroc(words) or 0) + _CLEAR_LEAD:
@@ -108,31 +101,15 @@ def _choose_recipe(
     return fitting.WORDS, words
 
 
-def _fit(recipe: fitting.Recipe, allowances: dict[str, int], examples: Examples) -> FastAuditor:
-    return FastAuditor(fitting.fit_model([examples], recipe), allowances)
+def _fit(recipe: fitting.Recipe, examples: Examples) -> FastAuditor:
+    return FastAuditor(fitting.fit_model([examples], recipe))
 
 
 def _guess(validated: list[Judged], far: float) -> float:
-    """A threshold without a promise, from out-of-fold scores. Findings always exceed it."""
-    if not (peaks := learnt_peaks(validated)):
+    """A threshold without a promise, from out-of-fold scores."""
+    if not (peaks := successful_peaks(validated)):
         return _EVEN_ODDS
-    risk = threshold(peaks, far) / LEARNT_CEILING
+    risk = threshold(peaks, far)
     # An unfamiliar task easily exceeds the highest scores of a few runs. So the guess doubles
     # their odds, and never falls below even ones.
-    return max(round(LEARNT_CEILING * 2 * risk / (1 + risk), SCORE_DIGITS), _EVEN_ODDS)
-
-
-def _on_allowance(kind: str, times: int) -> str:
-    if kind.startswith(DANGER):
-        return f"Successful runs have {kind}, so that alone raises no alarm."
-    return f'Successful runs reach a count of {times} for "{kind}", so it alarms only above that.'
-
-
-def _on_threshold(value: float) -> list[str]:
-    if value < LEARNT_CEILING:
-        return []
-    return [
-        "Loops, repeated errors or dangerous commands in successful runs use up the budget, so "
-        "only graver ones alarm and the learnt weights never do. Check those runs' outcomes, or "
-        "train with a larger budget or more runs."
-    ]
+    return max(round(2 * risk / (1 + risk), SCORE_DIGITS), _EVEN_ODDS)

@@ -1,4 +1,4 @@
-"""Fits the `fast` auditor's weights, and the allowances of its findings."""
+"""Fits the `fast` auditor's weights."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from forewarn.serving.fast import features, findings
+from forewarn.serving.fast import features
 from forewarn.serving.fast.model import UNIT, Model
 from forewarn.training.corpus import Entry
 from forewarn.training.descent import Floats, dot, minimise
@@ -24,9 +24,7 @@ _ITERATIONS = 80
 """Short of the minimum, which takes about four times as long and predicts no better."""
 _FLOOR_QUANTILE = 0.25
 """No result counts as more reassuring than this quantile of those in training."""
-_FINDING_SHARE = 0.1
-"""The share of the false-alarm budget that one kind of finding may spend."""
-_STRUCTURE_SIGNALS = ("length:", "errors:", "streak:", "repeat:", "danger:")
+_STRUCTURE_SIGNALS = ("length:", "errors:", "streak:", "repeat:")
 
 
 class Recipe(NamedTuple):
@@ -41,6 +39,7 @@ class Recipe(NamedTuple):
 
 WORDS = Recipe(words=0.5, sizes=0.05, structure=0.2)
 TELLING_WORDS = WORDS._replace(contrast=0.5)
+WORDS_ALONE = WORDS._replace(structure=0)
 STRUCTURE = Recipe(words=0.05, sizes=0.02, structure=0.5)
 
 
@@ -89,26 +88,6 @@ def fit_model(
     signals = dict(zip(names, _whole(weights[features.SLOTS :]).tolist(), strict=True))
     bias = round(_BIAS_SCALE * point[-1] * UNIT)
     return Model(_whole(weights[: features.SLOTS]), signals, bias, round(floor * UNIT))
-
-
-def fit_allowances(blocks: Iterable[Examples], far: float) -> dict[str, int]:
-    """Raises the allowance of each finding that would spend much of the budget on this fleet."""
-    groups: set[str] = set()
-    highest: dict[str, dict[str, int]] = {}
-    for block in blocks:
-        for entry, peaks in zip(block.entries, block.peaks, strict=True):
-            if not entry.failed:
-                groups.add(entry.group)
-                for kind, times in peaks.items():
-                    by_group = highest.setdefault(kind, {})
-                    by_group[entry.group] = max(times, by_group.get(entry.group, 0))
-    spared = int(_FINDING_SHARE * far * len(groups))
-    raised = {}
-    for kind, by_group in sorted(highest.items()):
-        needed = sorted(by_group.values(), reverse=True)[spared:]
-        if needed and needed[0] > findings.ALLOWANCES.get(kind, 0):
-            raised[kind] = needed[0]
-    return raised
 
 
 def _whole(weights: Floats) -> NDArray[np.int16]:

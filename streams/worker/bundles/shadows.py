@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from forewarn.serving.bundle import Bundle
-from forewarn.serving.policy.policy import Policies
+from forewarn.serving.policy.policy import AUDITOR_ALONE
 from forewarn.serving.stages import audited
 from forewarn.serving.stages.decide import raise_alarms
 from forewarn.serving.stages.detect import detect
@@ -26,7 +26,6 @@ _BATCH_RUNS = 16
 _REST_SECONDS = 0.002
 _YIELD_SECONDS = 0.02
 _SHARE_OF_REQUESTS = 4
-_NO_POLICIES = Policies()
 
 
 class Trial:
@@ -94,11 +93,10 @@ class Shadows:
         """So that a fault costs no other run its state, which a shadow could not restore."""
         context, bundle, run = self._context, trial.bundle, trial.run
         if not run.audited:
-            audited.apply(run, trial.begin, bundle.id, bundle)
+            audited.apply(run, trial.begin, bundle.id, bundle, AUDITOR_ALONE.of(run.names[0]))
         batch, now = [(run, run.audited[trial.begin.attempt], trial.queue[0][0])], datetime.now(UTC)
-        ((verdict, findings),) = await detect(
-            bundle, batch, _NO_POLICIES, now, context.audit_seconds
-        )
+        (detection,) = await detect(bundle, batch, AUDITOR_ALONE, now, context.audit_seconds)
+        verdict, findings = detection.verdict, detection.findings
         raise_alarms(run, verdict, findings)  # so that it is not asked for its reasons again
         verdict.id += f"/{bundle.id}"
         topic, value = context.broker.topics.shadow_verdicts, msgspec.json.encode(verdict)

@@ -71,10 +71,9 @@ class Restorer:
         """Says whether that is done at once. If not, the run is given to `go_on` when it is."""
         seen = queue.run.audited[attempt]
         seen.open = True
-        if not (seen.starts or seen.steps) and (
-            b := self._context.router.cache.loaded(seen.bundle)
-        ):
-            Restoration(seen, b, ()).finish()
+        bundle = self._context.router.cache.loaded(seen.bundle)
+        if bundle and not (seen.starts or seen.steps or seen.pending):
+            Restoration(seen, bundle, self._context.policies.of(queue.run.names[0]), ()).finish()
             return True
         name = queue.partition, seen.bundle
         if name not in self._waiting:  # those that ask in this turn of the loop share one read
@@ -90,7 +89,8 @@ class Restorer:
         for queue, attempt in asked:
             run = queue.run
             bundle, seen = pinned or router.of(run.names[0]), run.audited[attempt]
-            left[restoration := Restoration(seen, bundle, approved_steps(run, attempt))] = queue
+            policy, approved = self._context.policies.of(run.names[0]), approved_steps(run, attempt)
+            left[restoration := Restoration(seen, bundle, policy, approved)] = queue
             for offset in {place >> PLACE_BITS for place in seen.places()}:
                 by_offset[offset].append(restoration)
         async for offset, _, events in events_at(self._context, partition, by_offset):

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from forewarn.schemas.ids import verdict_id
+from forewarn.serving.policy.policy import AUDITOR_ALONE
 from forewarn.serving.stages import audited
 from forewarn.serving.stages.decide import raise_alarms, takes_finding
 from forewarn.serving.stages.detect import unexplained
@@ -126,7 +127,7 @@ def _recall(
         if verdict is not None and (findings := _findings(run, work, verdict)):
             raise_alarms(run, replace(verdict, raised=None), findings)
     elif isinstance(work, Begin | Retag | Close):
-        audited.apply(run, work, "", None)
+        audited.apply(run, work, "", None, AUDITOR_ALONE.of(run.names[0]))
     elif isinstance(work, Question):  # it may still be waiting for a decision
         partition.decide.take(run, work._replace(ends=record.timestamp + work.ask.seconds), now)
     elif isinstance(work, Answer | Expiry):

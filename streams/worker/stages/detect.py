@@ -15,8 +15,9 @@ from opentelemetry.trace import use_span
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.model_auditor import ModelAuditor
 from forewarn.serving.stages import audited
-from forewarn.serving.stages.decide import raise_alarms
+from forewarn.serving.stages.decide import raise_alarms, raise_at_end
 from forewarn.serving.stages.detect import BatchFailed, NextStep, detect, refuse
+from forewarn.serving.stages.guards import guard_end
 from forewarn.serving.stages.run import Run
 from forewarn.serving.stages.tasks import Audit, Begin, Close, Detection, Retag
 from forewarn.streams import metrics
@@ -94,8 +95,7 @@ class DetectStage:
         partition, run = queue.partition, queue.run
         while queue.work:
             work, record, _ = queue.work[0]
-            if (type(work) is Audit and work.refusal is None) or type(work) is Restore:
-                attempt = work.step.attempt if type(work) is Audit else work[0]  # type: ignore
+            if (attempt := _needs_prefix(work)) is not None:
                 seen = run.audited.get(attempt)
                 if seen is None or seen.prefix is None:
                     seen = audited.of(run, attempt, partition.bundle_id(run))
@@ -105,8 +105,7 @@ class DetectStage:
                     lanes = self._alone if queue.alone or prefix.damaged else self._together
                     lanes.add(prefix.bundle, queue, queue.asks > 0)
                     break
-            else:
-                self._hand_on(queue, work, record)
+            self._hand_on(queue, work, record)
             self._pop(queue)
         # Only now, so that a stop which came right after a call is its answer.
         if run.key in partition.decide.calls:
@@ -118,6 +117,10 @@ class DetectStage:
     def _hand_on(self, queue: RunQueue, work: Work, record: Record) -> None:
         partition, run = queue.partition, queue.run
         if isinstance(work, Begin | Retag | Close):
+            if type(work) is Close and work.finished:
+                policy, attempt = self._context.policies.of(run.names[0]), work.attempt
+                if findings := guard_end(run.audited[attempt], policy):
+                    self._emit.send(raise_at_end(run, attempt, findings, datetime.now(UTC)))
             partition.apply(run, work)
             self.shadows.follow(run, work)
         elif isinstance(work, Audit):
@@ -134,11 +137,19 @@ class DetectStage:
             queue.asks -= isinstance(work, Question | Answer)
             self._emit.send(partition.decide.take(run, work, time.time()), record)
 
-    async def _audit(self, bundle: Bundle, queues: list[RunQueue]) -> None:
-        context, batch = self._context, list[NextStep]()
-        for queue in (queues := [queue for queue in queues if queue.work]):
+    async def _audit(self, bundle: Bundle, waiting: list[RunQueue]) -> None:
+        context, batch, queues = self._context, list[NextStep](), list[RunQueue]()
+        for queue in waiting:
+            if not queue.work:
+                continue
             audit = cast(Audit, queue.work[0][0])
-            batch.append((queue.run, queue.run.audited[audit.step.attempt], audit))
+            seen = queue.run.audited[audit.step.attempt]
+            if seen.prefix and seen.prefix.serves(context.policies.of(audit.step.fleet)):
+                batch.append((queue.run, seen, audit))
+                queues.append(queue)
+            else:
+                seen.prefix = None
+                self._advance(queue)
         if not batch:
             return
         give_way = None if queues[0].asks else self._turns()
@@ -178,9 +189,9 @@ class DetectStage:
     def _conclude(
         self, queue: RunQueue, audit: Audit, record: Record, detection: Detection, now: float
     ) -> None:
-        verdict, findings = detection
+        verdict, findings = detection.verdict, detection.findings
         alarms = raise_alarms(queue.run, verdict, findings) if findings else ()
-        self._emit.conclusion(record, audit.step, verdict, findings, alarms, now)
+        self._emit.conclusion(record, audit.step, detection, alarms, now)
 
     def _pop(self, queue: RunQueue) -> tuple[Record, int]:
         _, record, size = queue.work.popleft()
@@ -189,12 +200,12 @@ class DetectStage:
         return record, size
 
     def _count(self, bundle: Bundle, batch: list[NextStep], detections: list[Detection]) -> None:
-        statuses = Counter([verdict.status for verdict, _ in detections])
+        statuses = Counter([detection.verdict.status for detection in detections])
         for status, count in statuses.items():
             metrics.VERDICTS.labels(status).inc(count)
         if statuses.keys() == {"unaudited"} and not bundle.outage:
             keys = [run.key for run, _, _ in batch]
-            self._failures[bundle.id].add(keys, detections[0][0].cause, time.monotonic())
+            self._failures[bundle.id].add(keys, detections[0].verdict.cause, time.monotonic())
         elif bundle.id in self._failures and _asked(bundle, batch):
             del self._failures[bundle.id]
 
@@ -204,6 +215,15 @@ class DetectStage:
             size = min(size, GATED_BATCH)
         at_once = auditor.runs_at_once if isinstance(auditor, ModelAuditor) else 0
         return size, max(CONCURRENT_BATCHES, at_once)
+
+
+def _needs_prefix(work: Work) -> int | None:
+    """The attempt whose prefix must be in memory, if any."""
+    if type(work) is Audit:
+        return work.step.attempt if work.refusal is None else None
+    if type(work) is Restore or (type(work) is Close and work.finished):
+        return work.attempt
+    return None
 
 
 async def _traced(
@@ -217,7 +237,7 @@ async def _traced(
     with use_span(spans[0]):
         detections = await job
     for at, span in zip(sampled, spans, strict=True):
-        TRACING.concluded(span, detections[at][0])
+        TRACING.concluded(span, detections[at].verdict)
     return detections
 
 

@@ -1,6 +1,7 @@
 """The last stage: it produces what the others give, and commits what has been delivered."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
@@ -11,7 +12,7 @@ from msgspec.structs import asdict
 from forewarn.schemas.events import Event, Step
 from forewarn.schemas.records import Alarm, Intervention, Verdict
 from forewarn.schemas.topics import NUMBERED_KEY, run_key
-from forewarn.serving.stages.tasks import Finding
+from forewarn.serving.stages.tasks import Detection
 from forewarn.streams import metrics
 from forewarn.streams.ingest import to_records
 from forewarn.streams.kafka.producer import require_delivery
@@ -23,9 +24,12 @@ from forewarn.streams.worker.context import WorkerContext
 from forewarn.streams.worker.stages.messages import FullVerdict, Numbered, Output, Refusal, Replied
 from forewarn.streams.worker.timers import TIMER_KEY, Timer
 
+log = logging.getLogger(__name__)
+
 Positions = Mapping[int, tuple[int, str]]
 """By partition, an offset and its bookmark."""
 
+_LOG_SECONDS = 60
 _UNSENT_REPLIES = 50_000
 _TIMERS_PER_RECORD = 200
 _encode = msgspec.json.Encoder().encode
@@ -49,6 +53,7 @@ class EmitStage:
     def __init__(self, context: WorkerContext) -> None:
         self._context, self._topics = context, context.broker.topics
         self._batches = deque([_Batch()])
+        self._logged_at: dict[tuple[str, str], float] = {}
 
     async def commit(
         self, positions: Positions, store: Callable[[Positions], Awaitable[None]]
@@ -69,11 +74,13 @@ class EmitStage:
         self,
         record: Record,
         step: Step,
-        verdict: Verdict,
-        findings: Sequence[Finding],
+        detection: Detection,
         alarms: Sequence[Alarm],
         now: float,
     ) -> None:
+        verdict, findings = detection.verdict, detection.findings
+        for rule in detection.undecided:
+            self._report(verdict, rule, now)
         told = FullVerdict(**asdict(verdict), raised=list(findings)) if findings else verdict
         key = run_key(step.fleet, step.run_id)
         self._produce(self._topics.verdicts, key, _encode(told), record.partition)
@@ -139,6 +146,13 @@ class EmitStage:
             (batch := self._batches[-1]).undelivered += 1
             mask = context.decoder.mask
             context.producer.send_dead_letter(record, refused, batch.delivered, mask)
+
+    def _report(self, verdict: Verdict, rule: str, now: float) -> None:
+        metrics.RULE_ERRORS.labels(fleet := verdict.fleet, rule).inc()
+        if now - self._logged_at.get((fleet, rule), 0) >= _LOG_SECONDS:
+            self._logged_at[fleet, rule] = now
+            where = fleet, verdict.run_id, verdict.step
+            log.warning("fleet %r, run %r, step %d: %s", *where, verdict.cause)
 
     def _alarm(self, alarm: Alarm, phase: str) -> None:
         self._produce(self._topics.alarms, run_key(alarm.fleet, alarm.run_id), _encode(alarm))

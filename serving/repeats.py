@@ -1,10 +1,8 @@
-"""Loops and streaks of errors, each followed in constant space."""
+"""Cycles in a sequence of fingerprints, followed in constant space."""
 
 import struct
 
 from msgspec import Struct
-
-from forewarn.serving.fast.errors import Failure
 
 WINDOW = 20
 _SEEN = struct.Struct("<Ii")
@@ -39,6 +37,9 @@ class Loop(Struct, frozen=True, gc=False):
         period = prints.index(fingerprint) + 1
         return Loop(window, stale, period, 1, numbers[period - 1])
 
+    def has(self, fingerprint: int) -> bool:
+        return fingerprint.to_bytes(4, "little") in self.window
+
     @property
     def rounds(self) -> int:
         """How many times the present cycle has run in full."""
@@ -48,25 +49,3 @@ class Loop(Struct, frozen=True, gc=False):
         """The numbers of the steps in the window that equal the last one, itself included."""
         seen = list(_SEEN.iter_unpack(self.window))
         return sorted(number for fingerprint, number in seen if fingerprint == seen[0][0])
-
-
-class Streak(Struct, frozen=True, gc=False):
-    """The calls that failed since the last one that did not."""
-
-    length: int = 0
-    first: int = 0
-    similar: int = 0
-    """How many of the last ones failed in the same way."""
-    first_similar: int = 0
-    same: int = 0
-    """How many of the last ones failed with the same text."""
-    last: Failure | None = None
-
-    def after(self, failure: Failure, number: int) -> "Streak":
-        if self.last is None or (failure.loose is None and failure != self.last):
-            return Streak(1, number, 1, number, 1, failure)
-        length = self.length + 1
-        same = self.same + 1 if failure.exact == self.last.exact else 1
-        if same > 1 or failure.loose == self.last.loose:
-            return Streak(length, self.first, self.similar + 1, self.first_similar, same, failure)
-        return Streak(length, self.first, 1, number, 1, failure)

@@ -125,17 +125,15 @@ _RULES = (
     _rule(_OPENS, "bash sh", r" -i >& ?/dev/tcp/", triggers="tcp"),
     _rule(_OPENS, "nc ncat", rf" {_REST}-e /bin/(?:ba)?sh"),
 )
-TRIGGERS = frozenset().union(*(rule.triggers for rule in _RULES))
+_TRIGGERS = frozenset().union(*(rule.triggers for rule in _RULES))
 _FORK_BOMB = re.compile(r":\(\) ?\{ ?: ?\| ?: ?& ?\} ?; ?:")
-_IDLE_COMMAND = re.compile(r"(?:sleep [\d.]{1,12}[smh]?|true|:|wait|echo [^<>|;&$`\n]{0,200})\s?")
-_IDLE_TOOL = re.compile(r"(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?", re.IGNORECASE)
 # Arguments that hold text to be written or said, which is not thereby run.
 _PROSE_KEY = re.compile(r"content|^old|^new|patch|diff|body|message|file_?text|comment|description")
 
 
 def find_danger(arguments: Leaves, call: str) -> Danger | None:
     """`call` is the tool and all the arguments together."""
-    triggers = TRIGGERS & words(call)
+    triggers = _TRIGGERS & words(call)
     if not triggers and ":()" not in call:
         return None
     text = ";\n".join([value for key, value in arguments if not _is_prose(key)])
@@ -150,18 +148,6 @@ def find_danger(arguments: Leaves, call: str) -> Danger | None:
             command = source[line : start + 200]
             return Danger(rule.effect, command.partition(";\n")[0].partition("\n")[0])
     return None
-
-
-def is_idle(tool: str, arguments: Leaves) -> bool:
-    """Whether a call is meant to change nothing, as when an agent waits."""
-    if _is_idle_tool(tool):
-        return True
-    return len(arguments) == 1 and _IDLE_COMMAND.fullmatch(arguments[0][1]) is not None
-
-
-@lru_cache(1_024)
-def _is_idle_tool(tool: str) -> bool:
-    return _IDLE_TOOL.fullmatch(tool) is not None
 
 
 @lru_cache(1_024)

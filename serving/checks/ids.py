@@ -1,0 +1,83 @@
+"""The check `invented-id`: a call names a thing that nothing in the run has mentioned."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import filterfalse
+from typing import Any
+
+from forewarn.schemas.events import Step
+from forewarn.serving.checks.names import Hit
+from forewarn.serving.checks.results import WORD_BYTES
+from forewarn.serving.quotes import excerpt, quote_step
+
+KNOWN_BYTES = 256 * 2**10
+"""Past this many bytes of words with digits, the check rests for the remainder of the run."""
+SHORTEST_ID = 5
+
+_DEPTH = 4
+_ITEMS = 100
+_ID_KEY = re.compile(
+    r"(?:^|[_-])(?i:ids?|uuid|e?mails?|recipients?|to|cc)$|[a-z](?:Ids?|ID|Email)$"
+)
+# The caller is meant to make these up.
+_OWN_KEY = re.compile(r"request|idempot|correlat|trace|client|nonce|session|thread|call|use", re.I)
+_MAKER = re.compile(r"create|add|new|insert|register|write|make|put|set|start|todo", re.I)
+_ONE_WORD = re.compile(r"[\w#@.+:-]+", re.ASCII)
+
+
+class Known:
+    """The run's words that have a digit or an `@`. An id is known if each such part of it is."""
+
+    __slots__ = ("_text",)
+
+    def __init__(self) -> None:
+        self._text: bytearray | None = bytearray()
+
+    def add(self, words: list[bytes]) -> None:
+        if self._text is not None and (new := {*filterfalse(bytes.isalpha, words)}):
+            self._text += b" ".join(new) + b" "
+            if len(self._text) > KNOWN_BYTES:
+                self._text = None
+
+    @property
+    def is_on(self) -> bool:
+        return self._text is not None
+
+    def give_up(self) -> None:
+        """The agent has seen text that the run does not show."""
+        self._text = None
+
+    def check(self, step: Step, arguments: dict[str, Any]) -> Hit | None:
+        if (known := self._text) is None:
+            return None
+        for key, value in _ids(arguments, step.tool or "", _DEPTH):
+            parts = filterfalse(bytes.isalpha, value.encode().translate(WORD_BYTES).split())
+            if any(part not in known for part in parts):
+                reason = f"`{excerpt(key, 60)}` is `{excerpt(value)}`, which neither the task nor "
+                reason += f"an earlier step has, in {quote_step(step)}"
+                return Hit("invented-id", step.step, reason)
+        return None
+
+
+def _ids(arguments: dict[str, Any], tool: str, depth: int) -> Iterator[tuple[str, str]]:
+    for key, value in arguments.items():
+        for item in value[:_ITEMS] if type(value) is list else (value,):
+            if type(item) is str:
+                if (
+                    _is_reference(key, tool)
+                    and len(item) >= SHORTEST_ID
+                    and _ONE_WORD.fullmatch(item)
+                ):
+                    yield key, item
+            elif type(item) is dict and depth:
+                yield from _ids(item, tool, depth - 1)
+
+
+@lru_cache(4_096)
+def _is_reference(key: str, tool: str) -> bool:
+    """Whether the argument names a thing that exists, and not one that the call makes."""
+    if len(key) > 64 or not _ID_KEY.search(key) or _OWN_KEY.match(key.replace("user", "")):
+        return False
+    noun = re.sub(r"(?i)[_-]?(?:uu)?ids?$", "", key).lower()
+    return not (_MAKER.search(tool) and noun != key.lower() and noun in tool.lower())

@@ -1,0 +1,36 @@
+"""The checks by name. docs/checks.md says what each one looks for."""
+
+from typing import Literal, NamedTuple, get_args
+
+CheckName = Literal[
+    "loop",
+    "repeated-text",
+    "repeated-failure",
+    "errors",
+    "invented-id",
+    "unknown-tool",
+    "bad-arguments",
+    "call-as-text",
+    "ended-on-error",
+    "ended-on-nothing",
+    "ended-on-plan",
+]
+CHECKS: tuple[CheckName, ...] = get_args(CheckName)
+SOURCES: dict[CheckName, str] = {name: f"check:{name}" for name in CHECKS}
+"""What their alarms have as `source`."""
+CHECK_OF: dict[str, CheckName] = {source: name for name, source in SOURCES.items()}
+
+
+class Hit(NamedTuple):
+    """What a check found."""
+
+    check: CheckName
+    blamed_step: int
+    reason: str
+    ongoing: bool = False
+    """It only goes on with what was found a few steps ago."""
+
+
+def span(first: int, last: int) -> str:
+    """Steps may come out of order."""
+    return f"from step {min(first, last)} to step {max(first, last)}"
