@@ -103,8 +103,9 @@ class Checker:
                 self._fruitless = None
             return
         quote = f"{quote_step(step)} with {quote_result(step)}"
-        count, first, _ = self._fruitless or (0, step.step, "")
-        self._fruitless = count + 1, first, f"{span(first, step.step)}, the last {quote}"
+        if result in ("empty", "missing"):
+            count, first, _ = self._fruitless or (0, step.step, "")
+            self._fruitless = count + 1, first, f"{span(first, step.step)}, the last {quote}"
         if not failed:
             self._streak = None
             return

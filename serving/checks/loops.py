@@ -41,11 +41,11 @@ class Loops:
         if not loop.stale:
             self._messages, self._polls = _NO_LOOP, 0
             return None
+        if loop.period == 1 and failed and loop.periodic == loop.stale:
+            return None  # that is `repeated-failure`
         self._polls += bool(slept) or is_waiting(call, step.result)
         if self._polls:
             return _hit(loop, step, "polls in a row brought nothing new", loop.stale + 1, POLLS)
-        if loop.period == 1 and failed and loop.periodic == loop.stale:
-            return None  # that is `repeated-failure`
         return _repeat(loop, step, SAME_STEP if loop.period == 1 else CYCLE_ROUNDS)
 
     def after_sleep(self, step: Step) -> Hit | None:

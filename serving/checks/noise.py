@@ -6,6 +6,8 @@ from zlib import crc32
 
 from forewarn.serving.checks.results import canonical, text_of
 
+STEADY_BYTES = 32 * 2**10
+"""A longer result is compared as it is."""
 _READ_BYTES = 4_096
 
 _NOISE_KEYS = frozenset(
@@ -51,12 +53,8 @@ def call_text(tool: str, arguments: Any) -> bytes:
 
 def steady_digest(result: bytes, seed: int) -> int:
     """Equal for results that differ at most in durations, times and requests' ids."""
-    if len(result) > 2 * _READ_BYTES:  # its lines are counted, since noise may shift its middle
-        result = b"%b%d%b" % (
-            result[:_READ_BYTES].rpartition(b" ")[0],
-            result.count(b"\n"),
-            result[-_READ_BYTES:].partition(b"\n")[2],
-        )
+    if len(result) > STEADY_BYTES:
+        return crc32(result, seed)
     return crc32(_NOISE.sub(b"", result.lower()), seed)
 
 

@@ -16,7 +16,7 @@ _STATUS = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:)?| \[[A-Z_]+\]$| \(in contai
 _TOKEN = re.compile(
     r"""(?P<skip>//[^\n]*|[bB]?[rR][bB]?(?P<raw>"{3}|'{3}|"|').*?(?P=raw)"""
     r"""|[bB]?(?P<quote>"{3}|'{3}|"|')(?:\\.|.)*?(?P=quote))"""
-    r"|(?P<inside>\bin\s+)?(?P<path>\.?\s*[A-Za-z_]\w*(?:\s*\.\s*[A-Za-z_]\w*)*)",
+    r"|(?P<inside>\bin\s+)?(?P<path>(?:\.\s*)?[A-Za-z_]\w*(?:\s*\.\s*[A-Za-z_]\w*)*)",
     re.DOTALL,
 )
 _TEXT_METHOD = re.compile(

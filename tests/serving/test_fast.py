@@ -22,8 +22,9 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Unaudited
 from forewarn.serving.bundle import DEFAULT_BUNDLE, load_bundle
-from forewarn.serving.fast import features, findings, model
+from forewarn.serving.fast import features, model
 from forewarn.serving.fast.auditor import FastAuditor
+from forewarn.serving.fast.first_version.auditor import FirstFastAuditor
 from forewarn.serving.fast.lexicon import KIND_OF
 from forewarn.serving.fast.reading import read
 from forewarn.serving.fast.state import State
@@ -87,32 +88,31 @@ def test_a_step_that_cannot_be_read_is_unaudited_alone() -> None:
     assert "AttributeError" in found[2].cause
 
 
-def test_the_model_weighs_the_features_that_training_sees() -> None:
+@pytest.mark.parametrize("follows_runs", [True, False])
+def test_the_model_weighs_the_features_that_training_sees(follows_runs) -> None:
     chance = np.random.default_rng(8)
     table = chance.integers(-300, 300, features.SLOTS).astype(np.int16)
     ladders = features.LENGTH, features.ERRORS, features.STREAK, features.REPEAT
     sizes = features.SAID_SIZE + features.CALL_SIZE + features.RESULT_SIZE
-    names = [name for ladder in ladders for name in ladder[-1]] + sizes
+    names = [name for ladder in ladders for name in ladder[-1] if follows_runs] + sizes
     signals = {name: int(chance.integers(-100, 100)) for name in names}
-    auditor = FastAuditor(
-        model.Model(table, signals, 7, -200), dict.fromkeys(findings.ALLOWANCES, 999)
-    )
+    auditor = FastAuditor(model.Model(table, signals, 7, -200))
 
     def weight(half: features.Half) -> float:
         slots = [
             s for field, words in half.fields() for w in words for s in features.slots(field, w)
         ]
-        return float(table[slots].sum() / half.norm() + sum(signals[s] for s in half.signals))
+        return float(
+            table[slots].sum() / half.norm() + sum(signals.get(s, 0) for s in half.signals)
+        )
 
     state, repeats = State(), random.Random(8)
     for done in (step for step in random_steps(8, 200) for _ in range(repeats.choice([1, 1, 5]))):
         for step in (msgspec.structs.replace(done, phase="pending"), done):
             (found,) = asyncio.run(auditor.score([(state, step)]))
-            if not (reading := read(step)).danger:
-                action, result = features.halves(state, step, reading)
-                total = 7 + weight(action) + max(weight(result) if result else -200, -200)
-                risk = 1 / (1 + math.exp(-total / model.UNIT))
-                assert found == pytest.approx(findings.LEARNT_CEILING * risk)
+            action, result = features.halves(state, step, read(step))
+            total = 7 + weight(action) + max(weight(result) if result else -200, -200)
+            assert found == pytest.approx(1 / (1 + math.exp(-total / model.UNIT)))
 
 
 @pytest.mark.parametrize(
@@ -151,9 +151,15 @@ def test_a_pending_step_changes_nothing_and_never_outscores_itself_done() -> Non
         assert 0 <= early <= score((state, step))[0] <= 1
 
 
-def test_a_dangerous_command_alarms_before_it_runs() -> None:
-    step = Step(run_id="r", step=0, tool="sh", arguments="rm -rf /", phase="pending")
-    assert load_bundle().manifest.rule.alarms(scores([step])[0])
+def test_a_bundle_of_the_first_version_keeps_its_findings() -> None:
+    auditor = FirstFastAuditor(AUDITOR.model, {"same step": 4})
+    state = auditor.begin("", "")
+    steps = [Step(run_id="r", step=n, tool="look", result="same") for n in range(5)]
+    steps += [Step(run_id="r", step=5, tool="sh", arguments="rm -rf /", phase="pending")]
+    found = [asyncio.run(auditor.score([(state, step)]))[0] for step in steps]
+    assert max(found[:4]) <= 0.9 and found[4:] == [1 - 0.5 / 6, 0.99]
+    assert "rm -rf /" in asyncio.run(auditor.blame(state, steps[5])).reason
+    assert asyncio.run(auditor.blame(state, steps[4])).step == 0
 
 
 def test_any_step_in_any_order_can_be_blamed() -> None:
