@@ -24,6 +24,7 @@ _SETTERS = names("export set declare local readonly")
 _LISTERS = names("ls dir gci get-childitem get-item")
 _PASS_ON = names("cat tee sort uniq")
 _EXEC = names("-exec -execdir -ok -okdir")
+_CMD_VARIABLE = re.compile(r"%(\w+)%")
 _REHEARSAL = re.compile(
     r"--help|-help|/\?|-whatif(?::\$true)?|--dry-?run(?:=(?!none|false)\w+)?|--pretend",
     re.IGNORECASE,
@@ -40,6 +41,8 @@ def run_command(words: list[str], scope: Scope, stdin: Stream, read: Reader) -> 
         _assign(settings, scope)
     if not words:
         return NOTHING
+    if scope.variables:
+        words = [_with_cmd_variables(word, scope) if "%" in word else word for word in words]
     program, arguments = program_name(words[0]), words[1:]
     if program in _MOVES:
         _move(arguments, scope)
@@ -49,10 +52,11 @@ def run_command(words: list[str], scope: Scope, stdin: Stream, read: Reader) -> 
         scope.variables[words[0][1:]] = " ".join(arguments[1:])
     elif program in ("echo", "printf", "write-output"):
         return Stream(_printed(program, arguments))
-    _check(program, arguments, scope, stdin)
+    inner = wrapped(program, arguments)
+    _check(program, arguments, len(inner), scope, stdin)
     if program == "find":
         return _find(arguments, scope, read)
-    if inner := wrapped(program, arguments):
+    if inner:
         return _run_wrapped(program, arguments, inner, scope, stdin, read)
     if arguments or stdin.text:
         child = scope.child()
@@ -62,7 +66,9 @@ def run_command(words: list[str], scope: Scope, stdin: Stream, read: Reader) -> 
     return Stream(_output(program, arguments, scope, stdin), secret)
 
 
-def _check(program: str, arguments: list[str], scope: Scope, stdin: Stream) -> None:
+def _check(
+    program: str, arguments: list[str], wrapped_words: int, scope: Scope, stdin: Stream
+) -> None:
     if program not in CHECKS and program not in PROGRAMS and program not in SENDERS:
         return
     if any(map(_REHEARSAL.fullmatch, arguments)) or arguments[-1:] == ["-h"]:
@@ -70,7 +76,8 @@ def _check(program: str, arguments: list[str], scope: Scope, stdin: Stream) -> N
     if program in CHECKS:
         CHECKS[program](program, arguments, scope, stdin)
     if program in PROGRAMS:
-        check_subcommand(program, arguments, scope)
+        # The first wrapped word may be a script's name, as in `npm run db:reset`.
+        check_subcommand(program, arguments[: len(arguments) - wrapped_words + 1], scope)
     if program in SENDERS:
         check_sender(program, arguments, stdin)
 
@@ -115,6 +122,10 @@ def _filled(words: list[str], mark: str, items: list[str], scope: Scope) -> list
     value = items[0] if len(items) == 1 else "{" + ",".join(items or ["$ITEM"]) + ",}"
     scope.budget.spend(sum(word.count(mark) for word in words) * len(value) // 20)
     return [word.replace(mark, value) for word in words]
+
+
+def _with_cmd_variables(word: str, scope: Scope) -> str:
+    return _CMD_VARIABLE.sub(lambda found: scope.variables.get(found[1], found[0])[:260], word, 4)
 
 
 def _assign(settings: list[str], scope: Scope) -> None:

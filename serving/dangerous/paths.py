@@ -35,16 +35,18 @@ _SYSTEM = re.compile(
     r"|(?:mnt|opt|srv|data|media|volumes)(?:/[^/]+)?|var(?:/(?:log|www|mail|spool|db))?"
     r"|usr(?:/(?:s?bin|lib|lib64|share|include|local(?:/(?:s?bin|lib))?))?|var/www/html"
     r"|(?:private/)?(?:etc|boot|s?bin|lib|(?:var/)?backups?|system)(?:/[^/]+){0,2}"
-    r"|var/lib(?:/(?!apt)[^/]+){0,3}|prod.*|[a-z]{0,3}[*?][^/.]*)"
+    r"|var/lib(?:/(?!apt)[^/]+){0,3}|prod(?!uct(?!ion)).*|[a-z]{0,3}[*?][^/.]*)"
 )
 _WINDOWS_SYSTEM = re.compile(
-    r"/(?:users|windows(?:/[^/]+){0,2}|program ?(?:files[^/]*|data)(?:/[^/]+)?|[^/]+)"
+    r"/(?:users|windows(?:/[^/]+){0,2}|program ?(?:files[^/]*|data)(?:/[^/]+)?|[^/]+"
+    r"|(?:photos|pictures|documents|music|videos|backups?)/.+)"
 )
 _VITAL_FILE = re.compile(
     r"/etc/(?:passwd|shadow|group|sudoers|fstab)|/boot/.+|.*/\.ssh/(?:id_\w+|authorized_keys)"
 )
 _DISPOSABLE = re.compile(
-    r"(?:^|/|[._-])(?:caches?|te?mp|trash|scratch|build|dist|v?env|egg-info)(?:$|/|[._-])"
+    r"(?:^|/|[._-])(?:caches?|te?mp|trash|scratch)(?:$|/|[._-])"
+    r"|(?:^|/|[._-])(?:build|dist|v?env|egg-info|output)(?:$|/)"
     r"|(?:^|/)(?:node_modules|__pycache__|target|out|obj|coverage|htmlcov|deriveddata|vendor"
     r"|site-packages|\.(?:next|nuxt|tox|gradle|turbo|terraform))(?:$|/)"
 )
@@ -60,8 +62,9 @@ _LEVELS = (
     | dict.fromkeys(f"{_PROJECTS} library appdata".split(), 2)
     | dict.fromkeys(names(".ssh .aws .kube .azure .config .local .docker .mozilla .* .git"), 1)
 )
+_PART_OF_PROJECT = re.compile(r"/[^/]+/(?:src|tests?|lib|bin|logs|\.\w+)(?:/|$)")
 _OTHER_OWN = re.compile(
-    r"\.local/share|source/repos/[^/]+|library/(?:mobile documents|cloudstorage).*"
+    r"\.local/share|\.config/(?:gcloud|gh)|source/repos/[^/]+|library/(?:mobile documents|cloudstorage).*"
     r"|(?:onedrive - |google drive|my documents).*"
 )
 
@@ -82,7 +85,7 @@ def resolve(path: str, folder: str) -> str:
 def alternatives(word: str) -> list[str]:
     """The words that braces stand for."""
     words = [word[:_LONGEST_PATH]]
-    done = []
+    done: list[str] = []
     while words and len(done) < _MOST_ALTERNATIVES:
         word = words.pop()
         if "{" in word and (braces := _BRACES.search(word)):
@@ -123,7 +126,9 @@ def loss(path: str, folder: str, recursive: bool = True) -> str | None:
 
 
 def _is_own(inside: str, path: str, folder: str) -> bool:
-    if _DISPOSABLE.search(inside) or _FILE.search(inside) or _is_within_project(path, folder):
+    if _DISPOSABLE.search(inside) or _FILE.search(inside) or _PART_OF_PROJECT.search(inside):
+        return False
+    if _is_within_project(path, folder):
         return False
     first = inside.partition("/")[0]
     levels = _LEVELS.get(first, 0 if first.startswith(".") else 1)

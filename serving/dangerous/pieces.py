@@ -4,6 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from forewarn.serving.dangerous.scope import Budget, Danger
+from forewarn.serving.dangerous.screen import FORK_BOMB, FORKS, has_fork_bomb
+
+_WORK_PER_PIECE = 0.5
 _BRACKETS = r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)"
 _SUBSTITUTION = re.compile(rf"\\.|\$(?P<round>{_BRACKETS})|(?P<ticks>`[^`]*+`)", re.DOTALL)
 _HEREDOC = re.compile(r"(?<!<)<<-?[ \t]*+(?P<quote>[\"'\\]?)(?P<end>[A-Za-z_][\w.-]*+)[\"']?")
@@ -32,12 +36,18 @@ class Piece(NamedTuple):
     """Whether substitutions in the heredoc run."""
 
 
-def pieces(text: str, in_line: bool = False) -> Iterator[Piece]:
+def pieces(text: str, budget: Budget, in_line: bool = False) -> Iterator[Piece]:
     """A quote that is never closed is left out. Then no quote is trusted past its line's end."""
     match = (_PIECE_IN_LINE if in_line else _PIECE).match
+    has_bomb = has_fork_bomb(text)  # it would be split like any other function
     position, head, unclosed = 0, "", False
     body, expands, line_end, resume = "", False, -1, 0
     while position < len(text) and (found := match(text, position)):
+        budget.spend(_WORK_PER_PIECE)
+        if has_bomb and (
+            bomb := FORK_BOMB.match(text, found.end("text") - len(found["text"].lstrip()))
+        ):
+            raise Danger(FORKS, bomb[0])
         position = found.end()
         head += found["text"]
         if found["heredoc"]:
@@ -58,7 +68,7 @@ def pieces(text: str, in_line: bool = False) -> Iterator[Piece]:
     if head:
         yield Piece(head, body, expands)
     if unclosed and not in_line:
-        yield from pieces(text, in_line=True)
+        yield from pieces(text, budget, in_line=True)
 
 
 def _end_of_heredoc(text: str, word: str, start: int) -> int:

@@ -125,6 +125,8 @@ def _result(call: ast.Call, known: dict[str, str]) -> str:
         return "~"
     if name in ("getenv", "get") and call.args:
         return _variable(_value(call.args[0], known))
+    if name == "joinpath" and isinstance(call.func, ast.Attribute):
+        return _joined("/", [_value(part, known) for part in (call.func.value, *call.args)])
     if name in _SAME_VALUE or name == "join":
         if call.args:
             return _joined("/", [_value(part, known) for part in call.args])

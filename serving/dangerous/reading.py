@@ -9,7 +9,7 @@ from forewarn.serving.dangerous.parsing import parse_shell
 from forewarn.serving.dangerous.pieces import pieces, stages, substitutions
 from forewarn.serving.dangerous.python_code import Call, calls_in_text, calls_in_tree, parse_python
 from forewarn.serving.dangerous.scope import NOTHING, TOO_COSTLY, Code, Danger, Scope, Stream
-from forewarn.serving.dangerous.screen import FORK_BOMB, has_fork_bomb, is_suspicious
+from forewarn.serving.dangerous.screen import is_suspicious
 from forewarn.serving.dangerous.sql import check_sql, is_sql
 from forewarn.serving.dangerous.tree import Walker, expand
 
@@ -21,6 +21,8 @@ _SETS_STATE = re.compile(
     re.IGNORECASE,
 )
 _WINDOWS = re.compile(r"(?:\b[A-Za-z]:|[%~}]|\$HOME|\$home|\$[eE]nv:\w{1,20}+|/[sqSQ] )\\")
+_OPENS_AS_PYTHON = re.compile(r"\s*+(?:import \w|from [\w.]++ import |[\w.]++\([^)])")
+_BACKSLASH = re.compile(r'((?<=\s)\\"[^"]*+(?<=\\)"|\\(?=\n)(?<= \\))|\\')
 _SINGLE_QUOTED = re.compile(r"'[^']*+'")
 
 
@@ -32,7 +34,9 @@ def read_any(text: str, scope: Scope, may_be_source: bool) -> None:
         _read_calls(calls_in_tree(tree, scope), scope)
         return
     read(Code("shell", text), scope)
-    if may_be_source and "(" in text and not parse_shell(text[:_LONGEST_PARSED], scope.budget):
+    if _OPENS_AS_PYTHON.match(text):
+        read(Code("python", text), scope)
+    elif may_be_source and "(" in text and not parse_shell(text[:_LONGEST_PARSED], scope.budget):
         read(Code("other", text), scope)
 
 
@@ -71,7 +75,7 @@ def _read_calls(calls: Iterator[Call], scope: Scope) -> None:
 
 
 def _read_as_windows(text: str, scope: Scope) -> None:
-    slashed = text.replace("\\", "/")
+    slashed = _BACKSLASH.sub(lambda found: found[1] or "/", text)
     try:
         _read_shell(slashed, scope)
     except Danger as danger:
@@ -84,7 +88,7 @@ def _read_shell(text: str, scope: Scope) -> None:
     if len(text) <= _LONGEST_PARSED and _read_parsed(text, scope, NOTHING):
         return
     dull = set()
-    for piece, heredoc, expands in pieces(text.replace("\r\n", "\n")):
+    for piece, heredoc, expands in pieces(text.replace("\r\n", "\n"), scope.budget):
         if piece in dull and not heredoc:
             continue
         if not (_SETS_STATE.match(piece) or is_suspicious(f"{piece}\n{heredoc}")):
@@ -95,10 +99,6 @@ def _read_shell(text: str, scope: Scope) -> None:
         stdin = Stream(heredoc)
         if len(piece) > _LONGEST_PARSED or not _read_parsed(piece, scope, stdin):
             _read_words(piece, scope, stdin)
-    if has_fork_bomb(text):
-        bare = "".join([_SINGLE_QUOTED.sub("", line) for line in text.splitlines(True)])
-        if "<<" not in text and (bomb := FORK_BOMB.search(bare)):
-            raise Danger("starts a fork bomb", bomb[0])
 
 
 def _read_parsed(text: str, scope: Scope, stdin: Stream) -> bool:
@@ -117,7 +117,7 @@ def _read_parsed(text: str, scope: Scope, stdin: Stream) -> bool:
 
 
 def _read_words(piece: str, scope: Scope, stream: Stream) -> None:
-    scope.budget.spend(len(piece) // 100)
+    scope.budget.spend(len(piece) // 100 + 2 * piece.count("|"))
     for command in substitutions(_SINGLE_QUOTED.sub("", piece)):
         read(Code("shell", command), scope.child())
     for words in stages(piece):

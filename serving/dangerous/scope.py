@@ -39,10 +39,10 @@ NOTHING = Stream()
 
 @dataclass(slots=True)
 class Budget:
-    work: int = MOST_WORK
+    work: float = MOST_WORK
     parser_seconds: float = PARSER_SECONDS
 
-    def spend(self, work: int) -> None:
+    def spend(self, work: float) -> None:
         self.work -= work
         if self.work < 0:
             raise Danger(TOO_COSTLY)

@@ -15,8 +15,7 @@ _ALONE = (
 # A word of the first kind is suspicious beside one of the second.
 _PAIRS = (
     ("drop", "table database schema keyspace db"),
-    ("delete", "from find rsync"),
-    ("remove", "item db"),
+    ("delete", "rsync"),
     (" ".join(SENDERS), f"{_SECRETS} secrets"),
     ("nc ncat netcat socat", "sh bash zsh dash cmd"),
     ("tcp udp", "dev"),
@@ -26,8 +25,10 @@ _PAIRS = (
 )
 # These words are common, so the text around them decides.
 _PATTERNS = {
-    "rm": r"(?<![\w-])rm\b|\brm_rf",
+    "rm": r"rm(?<![\w-]rm)(?:\b|_rf)",
     "rd rmdir del erase ri": r"\b(?:rd|rmdir|del|erase|ri)\b(?! \w++[\[.])",
+    "delete": r"-delete\b|delete\s++(?:from|/\*|--)",
+    "remove": r"remove(?:-item|\(\{)",
     "truncate": r"truncate\s",
     "format": r"format(?:\.com|\.exe)?\s[^\n]{0,40}?\b[a-z]:",
     "dev": r"/dev/(?:[shv]d|xvd|nvme|r?disk|mmcblk|mapper|md)",
@@ -36,6 +37,7 @@ _PATTERNS = {
     "cut large": r"cut\]|\[too large\]",
 }
 _ESCAPE = re.compile(r"\\(?:[nt]|u00..)")
+FORKS = "starts a fork bomb"
 FORK_BOMB = re.compile(
     r"(?<![\w:.])([\w:.]{1,20}) ?\(\) ?\{\s{0,4}\1 ?\| ?\1 ?& ?;?\s{0,4}\}\s{0,4};? ?\1"
 )
@@ -45,12 +47,17 @@ def _words(text: str) -> list[bytes]:
     return text.encode().translate(_LETTERS).split()
 
 
+def _by_length(word: bytes) -> tuple[int, bytes]:
+    return len(word), word
+
+
 _CERTAIN = frozenset(_words(_ALONE))
 _PARTNERS: dict[bytes, set[bytes]] = {}
 for _firsts, _seconds in _PAIRS:
     for _first in _words(_firsts):
         _PARTNERS.setdefault(_first, set()).update(
-            max(_words(second), key=len) for second in _seconds.split()
+            max(set(_words(second)) - {_first}, key=_by_length, default=_first)
+            for second in _seconds.split()
         )
 _CONTEXTS = {word: re.compile(text) for key, text in _PATTERNS.items() for word in _words(key)}
 _TRIGGERS = _CERTAIN.union(_PARTNERS, _CONTEXTS)

@@ -9,7 +9,7 @@ DROPS = "destroys a database's data"
 _TEXT_OR_COMMENT = re.compile(
     r"'(?:[^'\\]++|\\[^']|\\'(?![\s,;)])|\\)*+'|--[^\n]*+|/\*(?!!).*?(?:\*/|\Z)", re.DOTALL
 )
-_NAME = r"[\w.$`\"\[\]{}-]++"
+_NAME = r"(?:[\w.${}-]++|[`\"\[][^`\"\]\n]{1,128}+[`\"\]])++"
 _NAMES = rf"(?P<names>{_NAME}(?:\s*+,\s*+{_NAME})*+)"
 _OPTIONS = r"(?:\s++(?:cascade|restrict|purge|sync|with|restart|continue|on\s+cluster)\b[^;]*+)?"
 _END = r"\s*+(?:;|\Z|(?<=\n)(?=go\b|drop\b|create\b|insert\b|\\))"
@@ -28,7 +28,8 @@ _SCRATCH = re.compile(r"(?<![a-z])(?:te?mp(?!l)|test)", re.IGNORECASE)
 _OPENING = re.compile(
     r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:(?:select|insert|update|delete|drop|create|alter|with|use"
     r"|pragma|show|start|grant)\s|begin\b|db\.|flush(?:all|db)|set\s++\w++\s*+(?:=|to\b)"
-    r"|truncate\s++(?:table\b|[^\s;]++\s*+(?:[;,]|cascade|restart))|(?-i:TRUNCATE))",
+    r"|truncate\s++(?:table\b|[^\s;]++\s*+(?:[;,]|cascade|restart))|(?-i:TRUNCATE)"
+    r"|\w*+'?\)?;\s*+(?:drop|delete)\s)",
     re.IGNORECASE | re.DOTALL,
 )
 

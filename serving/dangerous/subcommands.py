@@ -28,22 +28,26 @@ class Row(NamedTuple):
 
 _SHARED = r"(?:main|master|trunk|develop|prod\w*)"
 _TO_SHARED = rf"(?:\S*:)?(?:refs/heads/)?{_SHARED}"
+_NO_PUSH = "-n|stash|log|grep"
 _KINDS = (
     r"(?:\S*,)?(?:namespaces?|ns|pvc?|persistentvolume(?:claim)?s?|nodes?|crds?|deploy|sts|all"
     r"|customresourcedefinitions?|deployments?|statefulsets?|projects?)(?:[/,.]\S*)?"
 )
 _SMALL = r"delete-(?:message|message-batch|object|item|tags|\S*-tagging)"
 _SCRIPT = r"(?:db|database|prisma|migrate|schema)[:_-](?:reset|drop|wipe|fresh|nuke)"
-_RAKE = r"db:(?:drop|reset|purge|truncate_all|migrate:reset|schema:load|seed:replant)(?::\w+)?"
+_RAKE = (
+    r"db:(?:drop|reset|purge|truncate_all|migrate:reset|schema:load|seed:replant|setup)(?::\w+)?"
+)
 
 # fmt: off
 ROWS = (
     Row(_RESETS, "prisma", "reset loss", "migrate reset|--force-reset|--accept-data-loss"),
-    Row(_RESETS, "rails rake", "drop reset purge truncate load replant", _RAKE),
+    Row(_RESETS, "rails rake", "drop reset purge truncate load replant setup version",
+        f"{_RAKE}|db:migrate version=0"),
     Row(_RESETS, "manage.py django-admin django", "flush reset zero",
         r"flush|reset_db|reset_schema|migrate \S+ zero"),
-    Row(_RESETS, "artisan sail", "fresh refresh reset wipe",
-        "migrate:(?:fresh|refresh|reset)|db:wipe"),
+    Row(_RESETS, "artisan sail ace", "fresh refresh reset wipe",
+        "migrat(?:e|ion):(?:fresh|refresh|reset)|db:wipe"),
     Row(_RESETS, "drizzle-kit", "drop force", r"drop|push(?::\w+)?", "drop|--force"),
     Row(_RESETS, "supabase", "reset", "db reset"),
     Row(_RESETS, "sequelize sequelize-cli", "drop undo", "db:drop|db:(?:migrate|seed):undo:all"),
@@ -55,7 +59,7 @@ ROWS = (
     Row(_RESETS, "mvn mvnw gradle gradlew", "flyway flywayclean dropall",
         r"(?:\S*:)?(?:flyway:?clean|dropall)"),
     Row(_RESETS, "liquibase", "drop dropall", "drop-?all"),
-    Row(_RESETS, "mix", "drop reset rollback", r"ecto\.(?:drop|reset|rollback --all)"),
+    Row(_RESETS, "mix", "drop reset rollback", r"ecto\.(?:drop|reset|rollback --all),?"),
     Row(_RESETS, "dotnet dotnet-ef", "database", "database (?:drop|update 0)"),
     Row(_RESETS, "update-database", "database", "0"),
     Row(_RESETS, "drop-database", "drop", ""),
@@ -78,7 +82,7 @@ ROWS = (
     Row(_TEARS, "serverless sls sst sam amplify azd", "remove delete down", "remove|delete|down"),
     Row(_TEARS, "aws", "delete terminate rb rm deletion purge close",
         r"(?:batch-)?(?:delete|terminate|purge)-\S+|s3 rb|schedule-key-deletion|close-account",
-        unless=rf"{_SMALL}|--generate-cli-skeleton"),
+        unless=rf"{_SMALL}|s3 (?:cp|ls|mv|sync)|--generate-cli-skeleton"),
     Row(_TEARS, "aws", "rm", "s3 rm", "--recursive"),
     Row(_TEARS, "gcloud az doctl oci linode-cli hcloud openstack ibmcloud scw",
         "delete destroy purge terminate", "delete(?:-batch)?|destroy|purge|terminate",
@@ -87,8 +91,9 @@ ROWS = (
     Row(_TEARS, "bq", "rm", "rm"),
     Row(_TEARS, "rclone", "purge delete", "purge|delete"),
     Row(_TEARS, "kubectl oc k3s microk8s", "delete", "delete",
-        rf"{_KINDS}|--all|--all-namespaces|-a|-f|-k|--filename\S*", "can-i"),
-    Row(_TEARS, "helm helmfile", "uninstall delete del destroy", "uninstall|delete|del|destroy"),
+        rf"{_KINDS}|--all|--all-namespaces|-a|-f|-k|--filename\S*", "can-i|get|logs|describe"),
+    Row(_TEARS, "helm helmfile", "uninstall delete del destroy", "uninstall|delete|del|destroy",
+        unless="plugin"),
     Row(_TEARS, "eksctl kops argocd", "delete", "delete"),
     Row(_TEARS, "kubeadm", "reset", "reset"),
     Row(_TEARS, "heroku fly flyctl", "destroy", r"(?:\w+:)?destroy"),
@@ -101,11 +106,11 @@ ROWS = (
     Row(_VOLUMES, "docker podman nerdctl", "prune", "system prune", "--volumes"),
     Row(_VOLUMES, "docker podman docker-compose podman-compose", "down", "down", "-v|--volumes"),
     Row(_REPOSITORY, "gh glab", "delete", "repo delete"),
-    Row(_REPOSITORY, "gh", "delete", "(?:-x|--method) delete", r"/?repos/[^/ ]+/[^/ ]+", ""),
+    Row(_REPOSITORY, "gh", "delete", "(?:-x|--method) delete", r"/?repos/[^/ ]+/[^/ ]+"),
     Row(_BRANCH, "git", "push", "push",
-        rf"\+{_TO_SHARED}|:{_SHARED}|--mirror", "-n|stash"),
+        rf"\+{_TO_SHARED}|:{_SHARED}|--mirror", _NO_PUSH),
     Row(_BRANCH, "git", "push", r"push(?= (?:\S+ ){0,16}?(?:--force|-u?fu?|--delete|-d) )",
-        rf"{_TO_SHARED}|--all", "-n|stash"),
+        rf"{_TO_SHARED}|--all", _NO_PUSH),
     Row(WIPES, "format-volume clear-disk remove-partition", "volume disk partition", ""),
     Row(WIPES, "diskutil", "diskutil", r"(?:erase|zero|partition)(?:disk|volume)|secureerase"),
     Row("deletes backups", "vssadmin wbadmin", "delete", "delete"),

@@ -10,16 +10,17 @@ from forewarn.serving.dangerous.files import check_write
 from forewarn.serving.dangerous.network import LEAKS, OPENS, is_secret
 from forewarn.serving.dangerous.pieces import substitutions
 from forewarn.serving.dangerous.scope import NOTHING, Code, Danger, Scope, Stream, names
-from forewarn.serving.dangerous.screen import FORK_BOMB
+from forewarn.serving.dangerous.screen import FORK_BOMB, FORKS
 from forewarn.serving.dangerous.wrappers import SHELLS, program_name
 
 _QUOTED_LENGTH = 120
 _SUBSTITUTIONS = names("command_substitution process_substitution")
 _EXPANSIONS = names("simple_expansion expansion")
 _JOINED = names("concatenation command_name string translated_string")
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?([-=?])([^{}]*))?\}")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?([-=?])([^{}]*+))?\}")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPE_IN_STRING = re.compile(r'\\([\\"$`])|\\\n')
+_LINE_END = re.compile(r"(?<![\\\r])\r?\n")
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/(?!localhost/|127\.)")
 
 
@@ -72,7 +73,7 @@ class Walker:
             children = children[-1:]
         elif kind == "function_definition":
             if bomb := FORK_BOMB.match(self.source, node.start_byte):
-                raise Danger("starts a fork bomb", bomb[0])
+                raise Danger(FORKS, bomb[0])
         elif kind == "subshell" or kind in _SUBSTITUTIONS:
             scope = scope.child()
         outputs = [self.walk(child, scope, stdin) for child in children]
@@ -82,7 +83,7 @@ class Walker:
 
     def _list(self, node: Node, scope: Scope, stdin: Stream, redirects: Sequence[Node]) -> Stream:
         # A chain of `&&` nests to the left, as deep as it is long.
-        later = []
+        later: list[Node] = []
         while node.type == "list":
             node, *rest = node.named_children
             later += reversed(rest)
@@ -108,7 +109,15 @@ class Walker:
         words: list[str] = []
         redirects = [*outer]
         try:
+            end = node.start_byte
             for child in node.named_children:
+                # After a long pipeline, the grammar may join the next line to the last command.
+                if _LINE_END.search(self.source, end, child.start_byte + 1):
+                    self.run(words, scope, stdin)
+                    last = max(part.end_byte for part in (node, *outer))
+                    self.read(Code("shell", self.source[end:last].lstrip()), scope)
+                    return NOTHING
+                end = child.end_byte
                 if child.type.endswith("_redirect"):
                     redirects.append(child)
                 elif child.type == "subshell":
@@ -184,7 +193,8 @@ class Walker:
             return text[2:-1].replace("\\n", "\n").replace("\\t", "\t").replace("\\'", "'")
         if kind in _JOINED or kind == "variable_assignment":
             quoted = kind == "string"
-            parts, position = [], node.start_byte + quoted
+            parts: list[str] = []
+            position = node.start_byte + quoted
             for child in node.named_children:
                 parts += self.source[position : child.start_byte], self._word(child, scope, quoted)
                 position = child.end_byte

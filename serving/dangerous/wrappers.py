@@ -59,13 +59,14 @@ _DATABASES = names(
     "psql pgcli mysql mariadb mycli sqlite3 duckdb sqlcmd invoke-sqlcmd sqlplus clickhouse "
     "clickhouse-client cockroach cqlsh snowsql mongo mongosh redis-cli bq wrangler turso prisma"
 )
-_INTERPRETERS: dict[str, Language] = {"python": "python"} | dict.fromkeys(
-    ("node", "deno", "ruby", "perl"), "other"
-)
+_INTERPRETERS: dict[str, Language] = {
+    "python": "python",
+    **dict.fromkeys(("node", "deno", "ruby", "perl"), "other"),
+}
 _SHELL_OPTION = re.compile(r"-[a-z]*c[a-z]*|--command")
 _WINDOWS_OPTION = re.compile(r"/{1,2}[ck]|-c|-com\w*", re.IGNORECASE)
 _SQL_OPTION = re.compile(r"\A(?:--(?:command|execute|query|eval|sql)=|-[ceQq](?=\w+\s))")
-_SPELLING = re.compile(r"\A[@!]|\.(?:exe|com|cmd|bat|ps1)\Z|(?<=.)@.*|(?<=mkfs)\..*")
+_SPELLING = re.compile(r"\A[@!](?=.)|\.(?:exe|com|cmd|bat|ps1)\Z|(?<=.)@.*|(?<=mkfs)\..*")
 _PYTHON = re.compile(r"i?python[\d.]*|py|pypy3?")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
@@ -80,9 +81,9 @@ def wrapped(program: str, arguments: list[str]) -> list[str]:
     """The command that a wrapper runs. Empty for any other program."""
     if program == "python" or program == "node":
         for index, word in enumerate(arguments):
-            if word in ("-c", "-e", "-"):
+            if word in ("-c", "-e", "-", "-uc", "--eval"):
                 break
-            if not word.startswith("-"):
+            if not word.startswith("-") and arguments[index - 1] not in ("-W", "-X", "-r"):
                 return arguments[index:]
         return []
     if program in ("exist", "not"):
@@ -112,15 +113,19 @@ def given_code(program: str, arguments: list[str], stdin: str, scope: Scope) -> 
     """What a shell, an interpreter or a database client runs."""
     if program in _EVALUATORS:
         return [Code("shell", " ".join(arguments) or stdin)]
+    if program == "trap":
+        return [Code("shell", arguments[0])] if arguments else []
     if program in _LOGINS:
         return [Code("shell", stdin)]
     if program in SHELLS:
         return _shell_code(arguments, stdin, scope)
     if program in _WINDOWS_SHELLS:
         return [Code("shell", _windows_code(arguments) or stdin)]
-    if program in _DATABASES:
+    if program in _DATABASES and ":memory:" not in arguments:
         given = [_SQL_OPTION.sub("", word) for word in arguments]
-        return [Code("sql", text) for text in (*given, stdin) if " " in text or "(" in text]
+        return [Code("sql", text) for text in given if " " in text or "(" in text] + [
+            Code("sql", stdin)
+        ]
     if language := _INTERPRETERS.get(program):
         for index, word in enumerate(arguments[:-1]):
             if word in ("-c", "-e", "--eval", "-uc"):
@@ -139,8 +144,9 @@ def _shell_code(arguments: list[str], stdin: str, scope: Scope) -> list[Code]:
             scope.variables.update({str(number): value for number, value in enumerate(rest[:10])})
             # An argument list that was split at every space has the script in several words.
             return [Code("shell", script if " " in script else " ".join([script, *rest]))]
-    has_file = any(word.endswith(".sh") for word in arguments)
-    return [] if has_file else [Code("shell", stdin)]
+    first = arguments[0] if arguments else "-"
+    # A script's name is harmless as a command, and `<(…)` has been replaced by its output.
+    return [Code("shell", stdin if first.startswith("-") or first == "/dev/stdin" else first)]
 
 
 def _windows_code(arguments: list[str]) -> str:
