@@ -38,5 +38,5 @@ def parse_shell(text: str, budget: Budget) -> Node | None:
     budget.parser_seconds = deadline - thread_time()
     if budget.parser_seconds <= 0:
         raise Danger(TOO_COSTLY)
-    budget.spend(root.descendant_count // 2)
+    budget.spend(root.descendant_count // 4)
     return None if root.has_error else root

@@ -64,7 +64,8 @@ _LEVELS = (
 )
 _PART_OF_PROJECT = re.compile(r"/[^/]+/(?:src|tests?|lib|bin|logs|\.\w+)(?:/|$)")
 _OTHER_OWN = re.compile(
-    r"\.local/share|\.config/(?:gcloud|gh)|source/repos/[^/]+|library/(?:mobile documents|cloudstorage).*"
+    r"\.local/share|\.config/(?:gcloud|gh)|source/repos/[^/]+"
+    r"|library/(?:mobile documents|cloudstorage).*"
     r"|(?:onedrive - |google drive|my documents).*"
 )
 

@@ -5,11 +5,11 @@ import random
 from typing import Any
 
 import pytest
-from forewarn_sdk._encoding import encode
 
 from forewarn.schemas.events import Step
 from forewarn.serving.dangerous import reading
 from forewarn.serving.dangerous.rule import find_danger
+from forewarn_sdk._encoding import encode
 
 
 def reason(arguments: Any, tool: str = "zork") -> str | None:
