@@ -1,5 +1,8 @@
 """What the default settings make of fleets that they have never seen."""
 
+# A case reads best on one line.
+# ruff: noqa: E501
+
 import random
 import socket
 
