@@ -10,6 +10,7 @@ from forewarn.schemas import limits
 from forewarn.schemas.fields import (
     DEFAULT_FLEET,
     Action,
+    Amount,
     Arm,
     AttemptNumber,
     Fleet,
@@ -21,8 +22,10 @@ from forewarn.schemas.fields import (
     RecordId,
     StepCount,
     StepNumber,
+    Tokens,
     to_moment,
 )
+from forewarn.schemas.tools import Tool as Tool
 
 UNNUMBERED = -1
 """The `step` of one that was sent without a number. No auditor sees it, and no JSON holds it."""
@@ -40,14 +43,6 @@ class BaseEvent(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=F
     def __post_init__(self) -> None:
         if self.time is not None:
             self.time = to_moment(self.time)
-
-
-class Tool(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One that the agent may call. `parameters` is a JSON Schema of its arguments."""
-
-    name: Label
-    description: str = ""
-    parameters: Any = None
 
 
 class Start(BaseEvent, tag="start", kw_only=True):
@@ -102,10 +97,10 @@ class Step(BaseEvent, tag="step", kw_only=True):
     call_id: str | None = None
     phase: Phase = "done"
     otel_span: SpanRef | None = None
-    tokens_in: int | None = None
-    tokens_out: int | None = None
-    cost: float | None = None
-    seconds: float | None = None
+    tokens_in: Tokens | None = None
+    tokens_out: Tokens | None = None
+    cost: Amount | None = None
+    seconds: Amount | None = None
 
 
 class End(BaseEvent, tag="end", kw_only=True):

@@ -18,6 +18,8 @@ Reason = Annotated[str, Meta(max_length=65_536)]
 AttemptNumber = Annotated[int, Meta(ge=0, lt=2**31)]
 StepNumber = Annotated[int, Meta(ge=0, lt=limits.STEPS_PER_RUN)]
 StepCount = Annotated[int, Meta(ge=0, le=limits.STEPS_PER_RUN)]
+Tokens = Annotated[int, Meta(ge=0, le=limits.USAGE)]
+Amount = Annotated[float, Meta(ge=0, le=limits.USAGE)]
 Score = Annotated[float, Meta(ge=0, le=1)]
 
 Phase = Literal["done", "pending"]

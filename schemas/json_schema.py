@@ -23,10 +23,12 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def without_step_default(definitions: dict[str, Any]) -> dict[str, Any]:
-    """Changes them in place. A step with no number leaves `step` out, and may not send -1."""
-    if "Step" in definitions:
+def for_senders(definitions: dict[str, Any]) -> dict[str, Any]:
+    """Takes out, in place, what holds only for the decoder."""
+    if "Step" in definitions:  # one with no number leaves `step` out, and may not send -1
         del definitions["Step"]["properties"]["step"]["default"]
+    if "Tool" in definitions:
+        del definitions["Tool"]["additionalProperties"]
     return definitions
 
 
@@ -36,7 +38,7 @@ def schema_files() -> dict[str, str]:
     files = {}
     for name, kind in _TYPES.items():
         schema: dict[str, Any] = dialect | msgspec.json.schema(kind)
-        without_step_default(schema["$defs"])
+        for_senders(schema["$defs"])
         files[f"{name}.json"] = json.dumps(schema, indent=2) + "\n"
     return files
 

@@ -22,6 +22,8 @@ from forewarn.schemas.sensitive import (
     is_secret_pair,
 )
 from forewarn.schemas.spans import Span
+from forewarn.schemas.tools import Tool
+from forewarn.schemas.usage import USAGE
 
 _NAMES = {"fleet", "run_id", "parent_run_id", "subject", "group", "alarm_id", "by"}
 _IDS = _NAMES | {"trace_id", "parent", "phase", "role", "kind", "status", "state"}
@@ -33,6 +35,8 @@ _OWN_MARK = b"[masked]"
 _MARKED = re.compile(rb"\[(?:secret|email|card|masked)\]|\*+")
 _ENDS = {rb"\A": b"^", rb"\z": b"$"}
 _DEEPEST = 200
+_SAMPLES = {"default", "const", "enum", "example", "examples"}
+"""The keywords under which a JSON Schema holds values."""
 _LONG_NUMBER = 10**12
 
 _OPTIONS = re2.Options()
@@ -130,7 +134,7 @@ class Mask:
                 values += filter(None, map(value.__getattribute__, _open_fields(type(value))))
         return bool(self._any.Match("\n".join(texts).encode(errors="replace")))
 
-    def _value(self, value: Any, depth: int) -> Any:
+    def _value(self, value: Any, depth: int, in_schema: bool = False) -> Any:
         if depth > _DEEPEST:
             return "*"
         if isinstance(value, str):
@@ -139,29 +143,32 @@ class Mask:
             masked = self.text(digits := str(value))
             return value if masked == digits else masked[: len(digits) - 2]
         if isinstance(value, list):
-            return [self._value(one, depth + 1) for one in value]
+            return [self._value(one, depth + 1, in_schema) for one in value]
         if isinstance(value, dict):
-            return dict(self._entries(value, depth + 1))
+            return dict(self._entries(value, depth + 1, in_schema))
         if isinstance(value, Struct):
             for name in _open_fields(type(value)):
                 if isinstance(field := getattr(value, name), str | list | dict | Struct) or (
                     name in ("arguments", "result", "error")
                 ):
-                    setattr(value, name, self._value(field, depth + 1))
+                    setattr(value, name, self._value(field, depth + 1, type(value) is Tool))
         return value
 
-    def _entries(self, entries: dict[str, Any], depth: int) -> Iterator[tuple[str, Any]]:
+    def _entries(
+        self, entries: dict[str, Any], depth: int, in_schema: bool
+    ) -> Iterator[tuple[str, Any]]:
         """Names that mask alike get a number, so that no entry is lost."""
         seen: dict[str, int] = {}
         for name, value in entries.items():
             if self._by_key and (
                 is_secret_name(name) or (name == "value" and is_secret_pair(entries))
             ):
-                value = _hidden(value, depth)
+                is_schema = in_schema and isinstance(value, dict)
+                value = (_without_samples if is_schema else _hidden)(value, depth)
             if (masked := self.text(name, depth)) != name:
                 count = seen[masked] = seen.get(masked, 0) + 1
                 name = masked if count == 1 and masked not in entries else f"{masked}{count}"
-            yield name, self._value(value, depth)
+            yield name, self._value(value, depth, in_schema and name not in _SAMPLES)
 
     def _replaced(self, data: bytes) -> bytes:
         for pattern, mark in (self._patterns[n] for n in sorted(self._any.Match(data) or ())):
@@ -176,7 +183,7 @@ class Mask:
 @functools.cache
 def _open_fields(kind: type[Struct]) -> list[str]:
     kept = _IDS | {"id"} if kind is Span else _IDS
-    return [name for name in kind.__struct_fields__ if name not in kept]
+    return [name for name in kind.__struct_fields__ if name not in kept and name not in USAGE]
 
 
 def _is_id(value: Any) -> bool:
@@ -198,6 +205,18 @@ def _hidden(value: Any, depth: int) -> Any:
     if isinstance(value, dict) and depth <= _DEEPEST:
         return {name: _hidden(one, depth + 1) for name, one in value.items()}
     return value
+
+
+def _without_samples(schema: Any, depth: int) -> Any:
+    """The schema of a secret argument is no secret, and calls are checked against it."""
+    if isinstance(schema, list) and depth <= _DEEPEST:
+        return [_without_samples(one, depth + 1) for one in schema]
+    if isinstance(schema, dict) and depth <= _DEEPEST:
+        return {
+            name: (_hidden if name in _SAMPLES else _without_samples)(one, depth + 1)
+            for name, one in schema.items()
+        }
+    return schema
 
 
 def _json_in(text: str | bytes) -> Any:

@@ -5,17 +5,22 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from forewarn.schemas import limits, shape
-from forewarn.schemas.events import UNNUMBERED, Event, Step
+from forewarn.schemas.events import UNNUMBERED, Event, Start, Step
+from forewarn.schemas.tools import Tool, fitted, read_tools
+from forewarn.schemas.usage import USAGE
 
 _ONE: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _ARRAY = msgspec.json.Decoder(list[Event])
 _PARTS = msgspec.json.Decoder(list[msgspec.Raw])
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY_OF_FIELDS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE = re.compile(rb"\S[^\n]*")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -25,6 +30,14 @@ _CAUSE_CHARACTERS = 300
 # Writing an event again grows it by less than this factor, the worst case being `1e15`.
 _MOST_GROWTH = 8
 _NUMBER_BYTES = len(f',"step":{limits.STEPS_PER_RUN}')
+_LENIENT: dict[str, Callable[[Any], Any]] = {
+    **USAGE,
+    "model": lambda name: (
+        name if type(name) is str and len(name) <= limits.NAME_CHARACTERS else None
+    ),
+    "tools": lambda tools: msgspec.to_builtins(_shallow(read_tools(tools))),
+}
+"""These were once ignored, so senders have them in any shape, and none may cost an event."""
 
 
 class Malformed(ValueError):
@@ -50,7 +63,7 @@ def read_events(payload: bytes, *, last_is_step: bool = False) -> tuple[list[Eve
     if len(payload) > limits.EVENT_BYTES and _is_crowded(payload):
         return _read_one_by_one(payload, last_is_step)
     try:
-        events = _ARRAY.decode(payload) if payload[:1] == b"[" else _ONE.decode_lines(payload)
+        events = _decode(payload)
         if not 0 < len(events) <= limits.EVENTS_PER_PAYLOAD:
             return _read_one_by_one(payload, last_is_step)
         if len(payload) > limits.EVENT_BYTES // _MOST_GROWTH or _may_be_too_deep(payload):
@@ -128,6 +141,7 @@ def to_event(fields: Any) -> Event:
     for name in _WHOLE_NUMBERS:
         if isinstance(number := present.get(name), float) and number.is_integer():
             present[name] = int(number)
+    present |= {name: _LENIENT[name](present[name]) for name in _LENIENT.keys() & present}
     try:
         event = _ONE.decode(_SURROGATE.sub("\ufffd", json.dumps(present, ensure_ascii=False)))
     except RecursionError:
@@ -136,6 +150,26 @@ def to_event(fields: Any) -> Event:
         raise Malformed(shortened(str(error))) from None
     _check_limits(event)
     return event
+
+
+def _decode(payload: bytes) -> list[Event]:
+    """Only a payload that is not well formed pays for reading the lenient fields."""
+    is_array = payload[:1] == b"["
+    try:
+        return _ARRAY.decode(payload) if is_array else _ONE.decode_lines(payload)
+    except ValueError:
+        objects = _ARRAY_OF_FIELDS.decode(payload) if is_array else _FIELDS.decode_lines(payload)
+    return [_decode_leniently(fields) for fields in objects]
+
+
+def _decode_leniently(fields: dict[str, Any]) -> Event:
+    for name in _LENIENT.keys() & fields:
+        try:
+            value = msgspec.json.decode(fields[name])
+        except (ValueError, RecursionError):
+            value = None
+        fields[name] = _LENIENT[name](value)
+    return _ONE.decode(msgspec.json.encode(fields))
 
 
 def _read_one_by_one(payload: bytes, last_is_step: bool) -> tuple[list[Event], list[Refusal]]:
@@ -228,7 +262,15 @@ def _check_size(part: bytes) -> None:
         raise TooLarge(f"{len(part):,} bytes, and an event's limit is {most:,}")
 
 
+def _shallow(tools: list[Tool]) -> list[Tool]:
+    """Without the schemas that are nested too deeply."""
+    return [replace(one, parameters=None) if too_deep([one.parameters]) else one for one in tools]
+
+
 def _check_limits(event: Event) -> None:
+    """The lenient fields give way before the event is refused."""
+    if type(event) is Start:
+        event.tools = _shallow(event.tools)
     try:
         text = msgspec.json.encode(event)
     except RecursionError:
@@ -241,7 +283,20 @@ def _check_limits(event: Event) -> None:
         raise Malformed(_TOO_DEEP)
     size = len(text) + _NUMBER_BYTES * (isinstance(event, Step) and event.step == UNNUMBERED)
     if size > limits.EVENT_BYTES:
-        raise TooLarge(f"{size:,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
+        if not _make_room(event, size - limits.EVENT_BYTES):
+            raise TooLarge(f"{size:,} bytes, and an event's limit is {limits.EVENT_BYTES:,}")
+        _check_limits(event)
+
+
+def _make_room(event: Event, excess: int) -> bool:
+    """Says whether there was anything to leave out."""
+    if type(event) is Start and event.tools:
+        event.tools = fitted(event.tools, len(msgspec.json.encode(event.tools)) - excess)
+        return True
+    given = [name for name in ("model", *USAGE) if getattr(event, name, None) is not None]
+    for name in given:
+        setattr(event, name, None)
+    return bool(given)
 
 
 def _may_be_too_deep(text: bytes) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from forewarn.schemas.fields import Fleet, Label, Name
+from forewarn.schemas.tools import Tool
 
 SpanKind = Literal["model", "tool", "lookup", "agent", "other"]
 _ENDING = 100
@@ -73,6 +74,12 @@ class Span(Struct, kw_only=True, omit_defaults=True, tag="span"):
     inputs: list[Turn] = []
     outputs: list[Turn] = []
     call: Call | None = None
+    model: str | None = None
+    tools: list[Tool] = []
+    """Those that this model call was offered."""
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
     fenced: bool = False
     """It came under a token for some fleets, and so joins only the spans of its own fleet."""
 

@@ -27,7 +27,7 @@ from forewarn.history.run_report import RunReport
 from forewarn.schemas.events import Event
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.gate import GateAnswer
-from forewarn.schemas.json_schema import without_step_default
+from forewarn.schemas.json_schema import for_senders
 
 _TEXT = {"type": "string"}
 _RUN = [
@@ -149,7 +149,7 @@ def description() -> dict[str, Any]:
             "/openapi.json": {"get": get_description},
         },
         "components": {
-            "schemas": without_step_default(schemas) | list_schemas | admin_schemas,
+            "schemas": for_senders(schemas) | list_schemas | admin_schemas,
             "securitySchemes": {"token": _SCHEME},
         },
     }

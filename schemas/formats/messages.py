@@ -14,7 +14,17 @@ _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
 _MEDIA = ("image", "image_url", "input_image", "input_audio", "document", "file", "input_file")
-_OF_THE_START = ("fleet", "attempt", "time", "tags", "agent_version", "group", "subject")
+_OF_THE_START = (
+    "fleet",
+    "attempt",
+    "time",
+    "tags",
+    "agent_version",
+    "group",
+    "subject",
+    "model",
+    "tools",
+)
 
 
 class Function(Struct):

@@ -33,14 +33,19 @@ def is_one_message(raw: Raw) -> bool:
     return raw.is_event and raw.name in _MESSAGES
 
 
-def read(raw: Raw, span: Span) -> bool:
-    """Says whether the span follows this convention."""
-    notes = [note for note in raw.notes if is_content(note)]
+def attributes_of(raw: Raw) -> Attributes:
+    """With those that its events add."""
     told = dict(raw.attributes)
-    for note in notes:
+    for note in filter(is_content, raw.notes):
         if note.name != _CHOICE and note.name not in _MESSAGES:
             more = note.attributes | (note.body if isinstance(note.body, dict) else {})
             told |= {name: value for name, value in more.items() if name not in told}
+    return told
+
+
+def read(raw: Raw, span: Span) -> bool:
+    """Says whether the span follows this convention."""
+    notes, told = [note for note in raw.notes if is_content(note)], attributes_of(raw)
     if (kind := _kind(told, bool(notes))) is None or (raw.is_event and not notes):
         return False
     span.kind = "other" if "pydantic_ai.tool.deferral.name" in told else kind

@@ -9,12 +9,13 @@ import msgspec
 from forewarn.schemas import limits
 from forewarn.schemas.events import as_text
 from forewarn.schemas.masking import NO_MASK, Mask
-from forewarn.schemas.otlp import genai, openinference, vercel
+from forewarn.schemas.otlp import genai, model_call, openinference, vercel
 from forewarn.schemas.otlp.counting import TOO_MANY_SPANS
 from forewarn.schemas.otlp.turns import first, label, parsed
 from forewarn.schemas.otlp.wire import Raw
 from forewarn.schemas.payloads import Malformed, TooLarge, shortened
 from forewarn.schemas.spans import Names, Span
+from forewarn.schemas.tools import fitted
 
 NO_CONTENT = (
     "spans carry no messages or tool arguments, so there is little to audit. Set "
@@ -111,6 +112,8 @@ def _read(raw: Raw, shared: _Naming) -> Span | None:
     try:
         if not any(read(raw, span) for read in readers) and (raw.is_event or not own):
             return None
+        if span.kind == "model":
+            model_call.read(raw, span)
     except (TypeError, AttributeError, RecursionError):
         raise Malformed("its attributes do not have their convention's shape") from None
     if (len(raw.trace_id), len(raw.span_id)) != (16, 8) or not any(raw.trace_id):
@@ -155,6 +158,10 @@ def _names(own: dict[str, str], others: dict[str, str | None]) -> Names:
 
 def _cut_to_limit(span: Span) -> None:
     """Cuts the middle of its longest texts, since a refused span is not sent again."""
+    if tools := span.tools:
+        span.tools = []
+        room = limits.SPAN_BYTES - len(msgspec.json.encode(span)) - len(',"tools":')
+        span.tools = fitted(tools, min(room, limits.SPAN_TOOLS_BYTES))
     most = limits.SPAN_BYTES // 2
     while len(msgspec.json.encode(span)) > limits.SPAN_BYTES:
         turns = [*span.inputs, *span.outputs]

@@ -17,8 +17,10 @@ FOLDER = Path(json_schema.__file__).with_name("json")
 EVENT = "type run_id fleet attempt time version "
 RECORD = "id fleet run_id attempt time "
 FIELDS = {
-    "start": EVENT + "task instructions from_step tags agent_version group subject parent_run_id",
-    "step": EVENT + "step agent thought message tool arguments result role error call_id phase",
+    "start": EVENT + "task instructions from_step tags agent_version group subject parent_run_id"
+    " model tools",
+    "step": EVENT + "step agent thought message tool arguments result role error call_id phase"
+    " tokens_in tokens_out cost seconds",
     "end": EVENT + "status steps",
     "outcome": EVENT + "success step agent reason source",
     "decision": EVENT + "alarm_id action by reason mode arm",
@@ -45,6 +47,10 @@ def test_the_event_schema_tells_good_from_bad():
     validator = jsonschema.Draft202012Validator(json.loads((FOLDER / "event.json").read_text()))
     assert validator.is_valid({"type": "step", "run_id": "r", "step": 0, "result": {"a": 1}})
     assert not validator.is_valid({"type": "step", "run_id": "r", "step": -1})
+    assert not validator.is_valid({"type": "step", "run_id": "r", "tokens_in": "12"})
+    start = {"type": "start", "run_id": "r"}
+    assert validator.is_valid(start | {"tools": [{"name": "a", "parameters": {}, "strict": True}]})
+    assert not validator.is_valid(start | {"tools": [{"description": "It has no name"}]})
 
 
 def test_no_description_offers_a_number_for_a_step_that_has_none():

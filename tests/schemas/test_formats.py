@@ -106,6 +106,12 @@ def test_parallel_calls_are_steps_with_their_own_results(read, records):
     assert run.outcome is None
 
 
+def test_a_message_list_keeps_its_request_s_model_and_tools(read):
+    tools = [{"type": "function", "function": {"name": "weather"}}]
+    (run,) = read({"model": "m", "tools": tools, "messages": [{"role": "user", "content": "Hi"}]})
+    assert (run.start.model, [tool.name for tool in run.start.tools]) == ("m", ["weather"])
+
+
 @pytest.mark.parametrize(("message", "step"), [(1, 0), (2, 0), (3, 1), (4, 0), (5, 2), (6, 3)])
 def test_a_labelled_message_becomes_its_step(read, message, step):
     outcome = {"success": False, "step": message, "reason": "LABEL"}

@@ -76,6 +76,17 @@ def test_ids_stay_so_that_a_run_can_be_found_and_erased():
     assert start == event("start", **names, task="[email]", tags=["[email]"])
 
 
+def test_a_tool_is_masked_and_its_schema_stays_a_schema():
+    def start(word, secret):
+        password = {"type": "string", "description": word, "anyOf": [{"const": secret}]}
+        schema = {"properties": {"password": password}, "default": {"secret": {"a": secret}}}
+        tool = {"name": "log_in", "description": word, "parameters": schema}
+        return event("start", model=word, tools=[tool])
+
+    MASK.apply(masked := start(KEY, "hunter2hunter2"))
+    assert masked == start("[secret]", "[secret]")
+
+
 def test_a_spans_ids_stay():
     ids = {"trace_id": "ab" * 16, "id": "4111111111111111", "parent": "4111111111111111"}
     MASK.apply(span := Span(**ids, start=0, end=1, prompt="4111111111111111"))

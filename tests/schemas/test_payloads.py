@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forewarn.schemas import limits
-from forewarn.schemas.events import Step
-from forewarn.schemas.payloads import TooLarge, pack_events, read_events
+from forewarn.schemas.events import Start, Step, Tool
+from forewarn.schemas.payloads import TooLarge, pack_events, read_events, to_event
 
 
 def step(number=0, **fields):
@@ -141,3 +141,80 @@ def test_what_the_gateway_accepts_a_worker_reads_unchanged(results, size):
 @given(st.binary())
 def test_any_bytes_give_events_or_a_cause(payload):
     assert any(read_events(payload)) or json.loads(payload) == []
+
+
+def read_start(**fields):
+    """It reads alike alone, in an array, and beside a broken line."""
+    line = json.dumps({"type": "start", "run_id": "r", **fields})
+    (start,), refusals = read_events(line.encode())
+    assert not refusals
+    assert read_events(f"[{line}]".encode())[0] == read_events(f"{line}\n{{".encode())[0] == [start]
+    return start
+
+
+SCHEMA = {"type": "object", "required": ["amount"]}
+REFUND = {"name": "refund", "description": "Pays."}
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        REFUND | {"parameters": SCHEMA},
+        REFUND | {"type": "function", "parameters": SCHEMA, "strict": True},
+        {"type": "function", "function": REFUND | {"parameters": SCHEMA}},
+        REFUND | {"input_schema": SCHEMA},
+        REFUND | {"inputSchema": SCHEMA},
+    ],
+)
+def test_tools_as_each_provider_writes_them(tool):
+    refund = Tool("refund", "Pays.", SCHEMA)
+    assert read_start(tools=[tool]).tools == [refund]
+    odd = {"name": "b", "description": 7, "parameters": "none"}
+    assert read_start(tools=[tool, "a", odd]).tools == [refund, Tool("a"), Tool("b")]
+
+
+@pytest.mark.parametrize(
+    "odd", [None, 7, "", "x" * 257, {"type": "web_search"}, {"name": "crm", "tools": ["a"]}]
+)
+def test_a_list_of_tools_is_never_partial(odd):
+    assert read_start(tools=[REFUND, odd], model="m") == Start(run_id="r", model="m")
+
+
+def test_a_model_or_tools_that_cannot_be_read_are_absent():
+    for odd in (7, {"name": "refund"}, "x" * 257):
+        assert read_start(model=odd, tools=odd) == Start(run_id="r")
+
+
+def test_usage_is_read_or_absent():
+    for sent, count in [(12, 12), (12.0, 12), ("12", 12), (0, 0), (12.5, None)]:
+        for event in (
+            read_one(tokens_in=sent, cost=sent),
+            to_event(step(tokens_in=sent, cost=sent)),
+        ):
+            assert (repr(event.tokens_in), event.cost) == (repr(count), float(sent))
+    odd = [
+        b"-1",
+        b"true",
+        b'"nan"',
+        b'"$2"',
+        b"NaN",
+        b"1e999",
+        b"1e13",
+        b"9" * 5_000,
+        b"{}",
+        b'"\xff"',
+    ]
+    for value in odd:
+        fields = b"".join(b',"%s":%s' % (n, value) for n in (b"tokens_out", b"cost", b"seconds"))
+        payload = b'{"type":"step","run_id":"r","step":0%s}' % fields
+        assert read_events(payload) == ([Step(run_id="r", step=0)], []), value[:20]
+
+
+def test_tools_and_usage_give_way_to_the_limits():
+    long = "x" * limits.EVENT_BYTES
+    wordy = {"name": "a", "description": long, "parameters": SCHEMA}
+    assert read_start(tools=[wordy, "b"]).tools == [Tool("a", "", SCHEMA), Tool("b")]
+    for schema in ({"title": long}, {"items": nested(limits.NESTING)}):
+        assert read_start(tools=[{"name": "a", "parameters": schema}]).tools == [Tool("a")]
+    assert read_start(task=long[100:], tools=["a" * 50, "b" * 50]).tools == []
+    assert read_one(result=long[60:], tokens_in=10**9, cost=0.5).tokens_in is None
