@@ -20,7 +20,7 @@ Ask = Callable[[str], bytes]
 
 _SQL = """
 SELECT fleet, run_id, attempt, time, task, instructions, from_step, tags, agent_version, `group`,
-    subject, parent_run_id, status, label, trail,
+    subject, parent_run_id, model, tools, status, label, trail,
     (fleet, run_id) IN ({intervened}) AS intervened,
     (run_id, attempt) IN (
         SELECT run_id, attempt FROM alarms WHERE {where} AND bundle IS NOT NULL
@@ -29,7 +29,7 @@ FROM (SELECT * FROM runs WHERE {where} AND {period}) AS attempts
 LEFT JOIN (
     SELECT run_id, attempt, groupArray(formatRowNoNewline(
         'JSONEachRow', time, step, phase, agent, role, thought, message, tool, arguments, result,
-        error, json_fields, call_id
+        error, json_fields, call_id, tokens_in, tokens_out, cost, seconds
     )) AS trail
     FROM private_steps FINAL
     WHERE {where} AND (run_id, attempt) IN (
@@ -141,6 +141,7 @@ def read(rows: bytes) -> list[Attempt]:
         label = (
             msgspec.convert(_ROWS.decode(row["label"]) | names, Outcome) if row["label"] else None
         )
+        row["tools"] = msgspec.json.decode(row["tools"] or "[]")
         run = Run(msgspec.convert(row, Start), steps, label)
         attempts.append(Attempt(run, row["status"], bool(row["intervened"]), bool(row["alarmed"])))
     return attempts

@@ -72,6 +72,7 @@ class Batch:
                 row["precedence"] += _DONE
         elif type(item) is Start:
             row["tags"] = item.tag_map
+            row["tools"] = as_text(item.tools) if item.tools else None
         elif type(item) in (Outcome, Feedback):
             # The latest label stands. Of two with one time, ClickHouse keeps the later insert.
             row["precedence"] = round(moment.timestamp() * 1e6)

@@ -9,9 +9,19 @@ from msgspec import Struct
 from forewarn.history.store import History
 from forewarn.schemas.fields import Phase
 from forewarn.schemas.records import Alarm, Intervention, Verdict
+from forewarn.schemas.tools import Tool
 
 
-class StoredStep(Struct, kw_only=True):
+class Usage(Struct, kw_only=True):
+    """What a step used, or the sums of an attempt's steps. What is unknown is null."""
+
+    tokens_in: int | None
+    tokens_out: int | None
+    cost: float | None
+    seconds: float | None
+
+
+class StoredStep(Usage, kw_only=True):
     attempt: int
     step: int
     time: datetime
@@ -37,7 +47,7 @@ class StoredOutcome(Struct, kw_only=True):
     source: str | None
 
 
-class RunReport(Struct, kw_only=True):
+class RunReport(Usage, kw_only=True):
     """The lists cover every attempt, in order. The other fields are the latest attempt's."""
 
     fleet: str
@@ -51,6 +61,8 @@ class RunReport(Struct, kw_only=True):
     group: str | None
     subject: str | None
     parent_run_id: str | None
+    model: str | None
+    tools: list[Tool]
     steps: list[StoredStep]
     verdicts: list[Verdict]
     alarms: list[Alarm]
@@ -89,6 +101,7 @@ def run_report(history: History, fleet: str, run_id: str) -> RunReport | None:
         for name in ("task", "instructions")
     }
     parts = {
+        "tools": msgspec.json.decode(latest["tools"] or "[]"),
         "steps": steps,
         "verdicts": verdicts,
         "alarms": alarms,

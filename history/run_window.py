@@ -8,11 +8,12 @@ from msgspec import Meta, Struct
 from forewarn.history.alarm_list import ListedAlarm, completed, find_alarms
 from forewarn.history.paging import among, clipped, literal, select, standing
 from forewarn.history.pauses import Pause, open_pauses
-from forewarn.history.run_report import StoredOutcome
+from forewarn.history.run_report import StoredOutcome, Usage
 from forewarn.history.store import History
 from forewarn.schemas import limits
 from forewarn.schemas.fields import DEFAULT_FLEET, AttemptNumber, Fleet, Name, Phase, StepNumber
 from forewarn.schemas.records import Intervention, Verdict
+from forewarn.schemas.usage import USAGE
 
 STEPS = 50
 CHARACTERS = 1_500
@@ -49,6 +50,7 @@ class Opening(Struct, kw_only=True):
     agent_version: str | None = None
     group: str | None = None
     parent_run_id: str | None = None
+    model: str | None = None
     cut: bool = False
 
 
@@ -84,6 +86,7 @@ class RunWindow(Struct, kw_only=True):
     outline: Outline
     attempts: list[Outline]
     opening: Opening
+    usage: Usage
     status: str | None
     outcome: StoredOutcome | None
     steps: list[ShownStep]
@@ -136,6 +139,8 @@ def run_window(history: History, place: Place) -> RunWindow | None:
         f"SELECT DISTINCT run_id FROM private_starts WHERE {fleet}"
         f" AND parent_run_id = {literal(place.id)} ORDER BY run_id LIMIT {SUB_RUNS + 1}",
     )
+    sums = ", ".join(f"sum(s.{name}) AS {name}" for name in USAGE)
+    (usage,) = select(history, Usage, f"SELECT {sums} FROM steps AS s WHERE {here}")
     width = outline.last_step // POINTS + 1
     return RunWindow(
         fleet=place.fleet,
@@ -143,6 +148,7 @@ def run_window(history: History, place: Place) -> RunWindow | None:
         outline=outline,
         attempts=sorted(attempts, key=lambda attempt: attempt.attempt),
         opening=_opening(history, run, outline.attempt, place.whole == -1),
+        usage=usage,
         status=ends[0]["status"] if ends else None,
         outcome=outcomes[0] if outcomes else None,
         steps=steps[:STEPS],
@@ -189,7 +195,7 @@ def _texts(names: tuple[str, ...], whole: str) -> str:
 
 def _opening(history: History, run: str, attempt: int, whole: bool) -> Opening:
     source = (
-        f"SELECT attempt, from_step, tags, agent_version, `group`, parent_run_id,"
+        f"SELECT attempt, from_step, tags, agent_version, `group`, parent_run_id, model,"
         f" {_texts(('task', 'instructions'), str(int(whole)))}"
         f" FROM private_starts AS source FINAL WHERE {run}"
     )

@@ -88,7 +88,14 @@ class Reuse(_Key):
 
 
 def fingerprint(event: Start | Step | End | Outcome) -> str:
-    """Of all but the time, which a sender may renew when it tries again."""
+    """Without the time or the usage, which a sender may renew when it tries again.
+
+    Nor with the model and tools, which stored fingerprints were made without.
+    """
+    if isinstance(event, Start):
+        event = replace(event, model=None, tools=[])
+    elif isinstance(event, Step):
+        event = replace(event, tokens_in=None, tokens_out=None, cost=None, seconds=None)
     return hashlib.sha256(_canonical(replace(event, time=None))).hexdigest()[:32]
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from forewarn.console import risk
 from forewarn.history import run_window
+from forewarn.history.run_report import Usage
 from forewarn.schemas.events import as_text
 from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
@@ -45,6 +46,17 @@ def duration(seconds: float) -> str:
         return f"{1000 * seconds:.0f} ms"
     longer = (f"{seconds / size:.1f} {unit}" for unit, size in _UNITS if seconds >= 2 * size)
     return next(longer, f"{seconds:.1f} s")
+
+
+def usage_facts(usage: Usage) -> list[str]:
+    """A cost has no unit, since events name no currency."""
+    tokens = {"in": usage.tokens_in, "out": usage.tokens_out}
+    facts = [f"{counted(n, 'token')} {way}" for way, n in tokens.items() if n is not None]
+    if (cost := usage.cost) is not None:
+        facts.append(f"cost {cost:,.2f}" if cost >= 1 else f"cost {cost:.3g}")
+    if usage.seconds is not None:
+        facts.append(f"{duration(usage.seconds)} in steps")
+    return facts
 
 
 def share(value: float) -> str:
@@ -87,6 +99,7 @@ _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "points": lambda value: f"{100 * value:+.1f}".replace("-", "\N{MINUS SIGN}"),
     "share": share,
+    "usage_facts": usage_facts,
     "utc": "{:%Y-%m-%d %H:%M:%S} UTC".format,
 }
 

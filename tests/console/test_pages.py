@@ -118,8 +118,9 @@ def test_any_id_has_a_page(site, run_id):
 def test_a_run_shows_its_attempts_its_relatives_and_that_it_lacks_content(site):
     write(
         site.history,
-        event("start", "top", task="Plan the trip"),
-        event("step", "top", step=0, message="the first try"),
+        event("start", "top", task="Plan the trip", model="small"),
+        event("step", "top", step=0, message="the first try", tokens_in=1200, cost=0.004),
+        event("step", "top", step=1, tokens_in=34, seconds=1.5),
         event("start", "top", attempt=1, from_step=1, tags=["forewarn.no_content"]),
         event("start", "helper", parent_run_id="top"),
     )
@@ -127,6 +128,8 @@ def test_a_run_shows_its_attempts_its_relatives_and_that_it_lacks_content(site):
     assert "Plan the trip" in latest and "Sub-runs helper" in latest and "of attempt 0" in latest
     assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in latest
     assert "the first try" in first and "the first try" not in latest and "OTEL" not in first
+    assert "model small 1,234 tokens in cost 0.004 1.5 s in steps" in first
+    assert "tokens" not in latest
     assert "Parent run top" in words(site.page("/run", id="helper"))
     assert "no attempt 2 of a run" in site.page("/run", 404, id="top", attempt=2)
 

@@ -11,6 +11,7 @@ from forewarn.history.rows import Batch
 from forewarn.history.store import QueryError
 from forewarn.schemas.records import Intervention
 from forewarn.schemas.runs import read_runs
+from forewarn.schemas.tools import Tool
 from forewarn.training.export import as_line
 from tests.support.runs import event
 from tests.training.fleets import make_runs
@@ -36,6 +37,9 @@ def test_runs_read_back_as_they_were_sent(history, tmp_path, monkeypatch, most_r
     runs = make_runs(6, fleet="it's {x}", version="2")
     runs[0].start.tags, runs[0].start.task = {"job": "7"}, 'a "task"\n\\ 日本'
     runs[0].steps[0].arguments, runs[0].steps[1].result = '{"a": 1}', {"a": [1.5, None, 2**70]}
+    runs[0].start.model, runs[0].start.tools = "m", [Tool("a", "é", {"type": "object"}), Tool("b")]
+    first, second = runs[0].steps[:2]
+    first.tokens_in, first.tokens_out, second.cost, second.seconds = 10**12, 0, 0.1 + 0.2, 2.253
     events = [event for run in runs for event in run.events()]
     for sent in events:
         sent.time = NOW

@@ -5,6 +5,8 @@ import pytest
 from forewarn.history.query import query
 from forewarn.history.rows import Batch
 from forewarn.history.run_report import run_report
+from forewarn.history.seen import fingerprint
+from forewarn.schemas.digests import Digests
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
 from tests.support.processes import json_lines
@@ -76,3 +78,34 @@ def test_text_stays_text_and_values_keep_their_types(history, run_id):
     write(history, *(event("step", run_id, step=n, result=r) for n, r in enumerate(results)))
     assert [step.result for step in run_report(history, "default", run_id).steps] == results
     assert run_report(history, "other", run_id) is None
+
+
+def test_a_run_sums_each_step_s_usage_once_and_what_is_unknown_is_null(history):
+    items = [
+        event("start", "used", model="m", tools=[{"name": "refund"}]),
+        event("step", "used", step=0, phase="pending", tokens_in=100),
+        event("step", "used", step=0, tokens_in=100, tokens_out=0, seconds=1.5),
+        event("step", "used", step=1, tokens_in=20, seconds=0.25),
+        event("step", "used", step=2),
+        event("start", "unknown"),
+    ]
+    write(history, *items).write(history)
+    sql = "SELECT model, tools, tokens_in, tokens_out, cost, seconds FROM runs WHERE run_id = '{}'"
+    found = [[*rows(history, sql.format(run))[0].values()] for run in ("used", "unknown")]
+    assert found == [["m", '[{"name":"refund"}]', 120, 0, None, 1.75], [None] * 6]
+    report = run_report(history, "default", "used")
+    assert (report.model, report.tools, report.tokens_in) == ("m", items[0].tools, 120)
+    assert [step.seconds for step in report.steps] == [1.5, 0.25, None]
+
+
+def test_an_event_that_was_stored_without_its_tools_or_usage_is_the_same_event():
+    digests = Digests()
+    for stored, read_again in [
+        (event("start"), event("start", model="m", tools=[{"name": "refund"}])),
+        (
+            event("step", step=0),
+            event("step", step=0, tokens_in=1, tokens_out=2, cost=3, seconds=4),
+        ),
+    ]:
+        assert (digests.take(stored), digests.take(read_again)) == ("new", "copy")
+        assert fingerprint(stored) == fingerprint(read_again)
