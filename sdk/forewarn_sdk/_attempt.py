@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from forewarn_sdk import _encoding
+from forewarn_sdk import _encoding, _usage
 from forewarn_sdk._orders import Answer, RunStopped
 from forewarn_sdk._outbox import Outbox
 
@@ -50,6 +50,8 @@ class Attempt:
         # Gated steps with no result yet, and those of them that a framework will run again.
         self.open: dict[int, dict[str, Any]] = {}
         self.suspended: dict[str, int] = {}
+        # By agent, what its model has used since its last step.
+        self.unreported: dict[str | None, _usage.Usage] = {}
         self._reported: set[tuple[str, str]] = set()
         self._warned: set[str] = set()
 
@@ -74,12 +76,33 @@ class Attempt:
             self.next_step += 1
             return self.next_step - 1
 
-    def close_step(self, step: int, result: object = None, error: object = None) -> None:
+    def note_model_call(
+        self, agent: str | None, tokens_in: object, tokens_out: object, cost: object = None
+    ) -> None:
+        """Its usage goes on the agent's next step, so that parallel calls do not each carry it."""
+        usage = _usage.read(tokens_in, tokens_out, cost, None)
+        if any(usage.values()):  # frameworks give zeros where the provider gave nothing
+            agent = agent and _encoding.name(agent)
+            with self.outbox.lock:
+                self.unreported[agent] = _usage.added(self.unreported.get(agent, {}), usage)
+
+    def take_unreported(self, step: dict[str, Any]) -> _usage.Usage:
+        with self.outbox.lock:
+            return self.unreported.pop(step.get("agent"), {})
+
+    def close_step(
+        self,
+        step: int,
+        result: object = None,
+        error: object = None,
+        usage: _usage.Usage | None = None,
+    ) -> None:
         with self.outbox.lock:
             fields = self.open.pop(step, None)
         if fields is not None:
             outcome = {"result": _encoding.readable(result), "error": _encoding.readable(error)}
-            self.outbox.put(self.run_id, self.line("step", fields | outcome, CALL_FIELDS))
+            fields = fields | outcome | (usage or {})
+            self.outbox.put(self.run_id, self.line("step", fields, CALL_FIELDS))
 
     def report(
         self, action: str, alarm_ids: Iterable[str], reason: str | None = None, failed: bool = False
@@ -151,6 +174,8 @@ class Attempt:
             self.warnings.clear()
             for step in list(self.open):
                 self.close_step(step, error="the attempt ended before this call did")
+            for agent, usage in self.unreported.items():  # a last reply that gave no step
+                self.send("step", {"step": self.take_number(), "agent": agent, **usage})
             self.send(
                 "end", {"status": "stopped" if self.halt else status, "steps": self.next_step}
             )

@@ -9,11 +9,11 @@ import re
 import ssl
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from forewarn_sdk import _encoding
+from forewarn_sdk import _encoding, _tools
 from forewarn_sdk._attempt import Settings
 from forewarn_sdk._orders import Rollback
 from forewarn_sdk._outbox import Outbox
@@ -21,6 +21,8 @@ from forewarn_sdk._run import Run
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 LONGEST_SECONDS = 86_400
+# For the fields of every event, whose ids may be written as escapes.
+_ENVELOPE_BYTES = 4_096
 
 _open: set["Forewarn"] = set()
 
@@ -95,20 +97,29 @@ class Forewarn:
         subject: str | None = None,
         parent_run_id: str | None = None,
         on_rollback: Callable[[Rollback], object] | None = None,
+        model: str | None = None,
+        tools: Iterable[object] | None = None,
     ) -> Run:
-        """Starts a run. A `run_id` must be new to the fleet, and is random by default."""
+        """Starts a run. A `run_id` must be new to the fleet, and is random by default.
+
+        `tools` are all that any agent of the run may call, as definitions, functions or names.
+        """
         names = {
             "agent_version": agent_version,
             "group": group,
             "subject": subject,
             "parent_run_id": parent_run_id,
+            "model": model,
         }
-        start = {
+        start: dict[str, object] = {
             "task": _encoding.text(task or ""),
             "instructions": _encoding.text(instructions or ""),
             "tags": _encoding.tags(tags or {}),
             **{key: _encoding.name(value) for key, value in names.items() if value is not None},
         }
+        if tools is not None:
+            room = _encoding.EVENT_BYTES - _ENVELOPE_BYTES - len(_encoding.encode(start))
+            start["tools"] = _tools.definitions(tools, room)
         return Run(self._settings, _encoding.name(run_id or uuid.uuid4().hex), start, on_rollback)
 
     def flush(self, timeout: float = 10.0) -> bool:

@@ -1,7 +1,7 @@
 """Turns any Python values into an event that the gateway takes. Nothing here raises."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -29,7 +29,7 @@ def encode(event: dict[str, Any], whole: Collection[str] = ()) -> bytes:
     """
     try:
         line = _to_json(event)
-        if len(line) <= EVENT_BYTES and not _too_deep(event, line):
+        if len(line) <= EVENT_BYTES and not _too_deep(map(event.get, _VALUES), line):
             return line
     except Exception:
         pass  # a cycle, a lone surrogate or an odd key, which the slow way handles
@@ -41,6 +41,15 @@ def encode(event: dict[str, Any], whole: Collection[str] = ()) -> bytes:
         if len(line) <= EVENT_BYTES:
             return line
     return _to_json({k: "[too large]" if k in cuttable else v for k, v in event.items()})
+
+
+def whole_copy(value: object) -> Any:
+    """As plain JSON, or None where that would take a cut or a stand-in."""
+    try:
+        line = msgspec.json.encode(value)
+        return None if _too_deep([value], line) else msgspec.json.decode(line)
+    except Exception:
+        return None
 
 
 def text(value: object) -> str:
@@ -101,8 +110,8 @@ def _describe(value: Any) -> Any:
 _to_json = msgspec.json.Encoder(enc_hook=_describe, decimal_format="number").encode
 
 
-def _too_deep(event: dict[str, Any], line: bytes) -> bool:
-    nested = [v for key in _VALUES if (v := event.get(key)) is not None and type(v) is not str]
+def _too_deep(values: Iterable[object], line: bytes) -> bool:
+    nested = [value for value in values if value is not None and type(value) is not str]
     if not nested:
         return False
     part = line if len(line) < 1_000 else _to_json(nested)

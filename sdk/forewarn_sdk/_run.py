@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Literal, Self, TypeVar
 
+from forewarn_sdk import _usage
 from forewarn_sdk._attempt import Attempt, Settings
 from forewarn_sdk._call import Call
 from forewarn_sdk._encoding import name, readable, text
@@ -63,6 +64,10 @@ class Run:
         agent: str | None = None,
         role: Literal["agent", "user", "system"] = "agent",
         call_id: str | None = None,
+        tokens_in: int | None = None,
+        tokens_out: int | None = None,
+        cost: float | None = None,
+        seconds: float | None = None,
     ) -> int:
         """Reports a step that has happened, and returns its number. It never waits or raises."""
         attempt = self._attempt
@@ -74,6 +79,10 @@ class Run:
             fields["error"] = readable(error)
         if role != "agent":
             fields["role"] = name(role)
+        if not (tokens_in is tokens_out is cost is seconds is None):
+            fields |= _usage.read(tokens_in, tokens_out, cost, seconds)
+        if attempt.unreported and role == "agent":
+            fields |= _usage.added(fields, attempt.take_unreported(fields))
         attempt.send("step", fields)
         return number
 
@@ -86,9 +95,14 @@ class Run:
         thought: str | None = None,
         agent: str | None = None,
         call_id: str | None = None,
+        tokens_in: int | None = None,
+        tokens_out: int | None = None,
+        cost: float | None = None,
+        seconds: float | None = None,
     ) -> Call:
         """A tool call or an outgoing message, to do inside `with` or `async with`."""
-        return Call(self._attempt, _step_fields(tool, arguments, message, thought, agent, call_id))
+        fields = _step_fields(tool, arguments, message, thought, agent, call_id)
+        return Call(self._attempt, fields, _usage.read(tokens_in, tokens_out, cost, seconds))
 
     def warnings(self) -> list[str]:
         """Takes the warnings and hints that wait. Append them to what the model sees next."""

@@ -86,6 +86,10 @@ class ForewarnMiddleware(AgentMiddleware[Any, Any, Any]):
         run, agent = current_run(self._run), _agent_name()
         for message in response.result:
             if isinstance(message, AIMessage):
+                if usage := message.usage_metadata:
+                    run._attempt.note_model_call(
+                        agent, usage["input_tokens"], usage["output_tokens"]
+                    )
                 blocks = message.content_blocks
                 thought = "\n".join(
                     b.get("reasoning", "") for b in blocks if b["type"] == "reasoning"

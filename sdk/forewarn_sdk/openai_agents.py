@@ -90,6 +90,8 @@ class ForewarnHooks(RunHooks[Any]):
     async def on_llm_end(
         self, context: _Context, agent: Agent[Any], response: ModelResponse
     ) -> None:
+        usage = response.usage
+        self._run._attempt.note_model_call(agent.name, usage.input_tokens, usage.output_tokens)
         items = [item.model_dump(exclude_none=True, warnings=False) for item in response.output]
         message, thought = _texts(items, "message"), _texts(items, "reasoning")
         if message or thought:

@@ -48,6 +48,8 @@ class ForewarnCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         run, agent = current_run(self.run), ctx.agent.name if ctx.agent else None
+        usage = response.usage
+        run._attempt.note_model_call(agent, usage.input_tokens, usage.output_tokens, usage.cost)
         if response.text or response.thinking:
             run.step(message=response.text or None, thought=response.thinking or None, agent=agent)
         outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}

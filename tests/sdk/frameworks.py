@@ -9,7 +9,7 @@ import itertools
 
 import agents
 import pydantic_ai
-from agents.testing import ScriptedModel, assistant_message, function_call
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -22,6 +22,8 @@ from forewarn_sdk import openai_agents as for_openai
 from forewarn_sdk import pydantic_ai as for_pydantic
 
 TASK = "Settle the claim"
+TOKENS = {"input_tokens": 100, "output_tokens": 7}
+"""Of each model call."""
 THREAD = {"configurable": {"thread_id": "1"}}
 UNTRACED = agents.RunConfig(tracing_disabled=True)
 _ids = (f"call-{number}" for number in itertools.count())
@@ -63,6 +65,7 @@ class ChatModel(BaseChatModel):
             if isinstance(item, int)
         ]
         message = AIMessage("".join(t for t in turn if isinstance(t, str)), tool_calls=calls)
+        message.usage_metadata = TOKENS | {"total_tokens": 107}
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
@@ -86,7 +89,8 @@ class AsyncLangGraph(LangGraph):
 
 class OpenAIAgents(Clerk):
     def agent(self, name="clerk", tools=(), **options):
-        self.model = ScriptedModel([list(map(self._item, turn)) for turn in self.script])
+        turns = [list(map(self._item, turn)) for turn in self.script]
+        self.model = ScriptedModel([ModelStep(turn, agents.Usage(**TOKENS)) for turn in turns])
         tools = [agents.function_tool(self.refund), *tools]
         return agents.Agent(name, model=self.model, tools=tools, **options)
 
@@ -117,7 +121,8 @@ class PydanticAI(Clerk):
 
     def _say(self, messages, info):
         self._seen.append([getattr(p, "content", None) for m in messages for p in m.parts])
-        return pydantic_ai.ModelResponse([self._part(item) for item in self.script.pop(0)])
+        parts = [self._part(item) for item in self.script.pop(0)]
+        return pydantic_ai.ModelResponse(parts, usage=pydantic_ai.RequestUsage(**TOKENS))
 
     @staticmethod
     def _part(item):

@@ -50,6 +50,26 @@ def test_messages_and_calls_become_steps(framework, gateway, client):
 
 
 @each_framework
+def test_a_model_calls_tokens_are_on_its_first_step_alone(framework, gateway, client):
+    with client.run(TASK):
+        framework(["Paying.", 5], [6, 7], ["Done."]).play()
+    client.flush()
+    used, none = (100, 7), (None, None)
+    assert gateway.steps("tokens_in", "tokens_out") == [used, none, used, none, used]
+    assert {q.step["step"]: q.step.get("tokens_in") for q in gateway.questions}[2] == 100
+
+
+def test_the_tokens_of_a_reply_that_gives_no_step_are_not_lost(gateway, client):
+    invalid = pydantic_ai.ToolCallPart("refund", {"amount": "much"})
+    with client.run(TASK):
+        PydanticAI([invalid], ["Done."]).play()
+        LangGraph([""]).play()
+    client.flush()
+    assert gateway.steps("message", "tokens_in") == [("Done.", 200), (None, 100)]
+    assert gateway.ends() == [(0, "finished", 2)]
+
+
+@each_framework
 def test_a_tools_exception_is_its_steps_error(framework, gateway, client):
     with contextlib.suppress(ValueError), client.run(TASK):
         framework([-1], ["Done."]).play()
@@ -253,6 +273,7 @@ def test_pydantic_ai_streamed_runs_report_their_messages(gateway, client):
         asyncio.run(stream())
     client.flush()
     assert gateway.steps("agent", "message") == [("clerk", "Done.")]
+    assert gateway.events("step")[0]["tokens_out"] > 0
 
 
 def test_pydantic_ai_names_a_delegate(gateway, client):
@@ -300,3 +321,4 @@ def test_pydantic_ai_keeps_a_steps_number_only_for_the_same_call(
     client.flush()
     assert [question.step["step"] for question in gateway.questions] == numbers
     assert gateway.steps("result")[numbers[1]] == ("paid",)
+    assert [tokens for (tokens,) in gateway.steps("tokens_in") if tokens] == [100, 100]

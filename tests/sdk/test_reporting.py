@@ -3,6 +3,7 @@ import enum
 import subprocess
 import sys
 import textwrap
+import time
 from datetime import date
 from decimal import Decimal
 
@@ -11,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forewarn.schemas.payloads import read_events
-from forewarn_sdk import Forewarn
+from forewarn_sdk import Forewarn, RunStopped
 from forewarn_sdk._encoding import encode
+from tests.sdk.gateway import CONTINUE, order
 
 
 @dataclasses.dataclass
@@ -72,6 +74,79 @@ def test_what_is_too_big_is_cut_and_small_fields_stay(gateway, client):
     assert all("cut]" in str(result) for (result,) in gateway.steps("result"))
     assert gateway.events("start")[0]["tags"] == {"job": "7"}
     assert run.id != client.run(run_id="r" * 301).id
+
+
+SCHEMA = {"type": "object"}
+USAGE = ("tokens_in", "tokens_out", "cost", "seconds")
+
+
+def tools_sent(gateway, client, tools, task=""):
+    run = client.run(task, tools=tools, model="m")
+    client.flush()
+    (start,) = (start for start in gateway.events("start") if start["run_id"] == run.id)
+    assert (start["model"], start["task"]) == ("m", task)
+    return start["tools"]
+
+
+def test_tools_are_sent_in_one_shape_and_under_their_steps_names(gateway, client):
+    def look_up():
+        """Finds."""
+
+    refund = {"name": "refund", "description": "Pays.", "parameters": SCHEMA}
+    odd = (
+        {"name": "a", "inputSchema": s} for s in (SCHEMA, cycle(), {"a": nested(100)}, {"a": int})
+    )
+    given = [{"type": "function", "function": refund}, look_up, "t" * 300, *odd]
+    client.run().step("t" * 300)
+    assert tools_sent(gateway, client, iter(given)) == [
+        refund,
+        {"name": "look_up", "description": "Finds."},
+        {"name": gateway.steps("tool")[0][0]},
+        {"name": "a", "parameters": SCHEMA},
+        *[{"name": "a"}] * 3,
+    ]
+    for partial in (["a", Unprintable()], ["a", {"type": "web_search"}], "abc", refund, 7):
+        assert tools_sent(gateway, client, partial) == []
+
+
+def test_tools_that_are_too_big_lose_descriptions_then_schemas_and_then_all(gateway, client):
+    long = "x" * 600_000
+    for tool, kept in [
+        ({"description": long, "parameters": SCHEMA}, {"parameters": SCHEMA}),
+        ({"description": "Pays.", "parameters": {"title": long}}, {}),
+    ]:
+        given = [{"name": name} | tool for name in "ab"]
+        assert tools_sent(gateway, client, given) == [{"name": name} | kept for name in "ab"]
+    assert tools_sent(gateway, client, [f"{n:0250}" for n in range(2_000)], long) == []
+
+
+def test_usage_is_sent_if_it_is_a_number(gateway, client):
+    run = client.run()
+    run.step(tokens_in=12.0, tokens_out="3", cost=Decimal("0.25"), seconds=0)
+    for odd in (-1, True, float("nan"), 10**5000, Unprintable(), "\ud800"):
+        run.step(**dict.fromkeys(USAGE, odd))
+    client.flush()
+    assert gateway.steps(*USAGE) == [(12, 3, 0.25, 0), *[(None,) * 4] * 6]
+
+
+def test_a_gated_call_shows_its_tokens_to_the_gate_and_times_only_itself(gateway, client):
+    run = client.run()
+    gateway.gate = lambda _: time.sleep(0.05) or CONTINUE
+    began = time.perf_counter()
+    with run.gate("a", tokens_in=100) as call:
+        time.sleep(0.01)
+        call.tokens_out, call.cost = 7, 0.5
+    whole = time.perf_counter() - began
+    with run.gate("b") as call:
+        call.seconds = 90
+    gateway.answer(order("stop"))
+    with pytest.raises(RunStopped), run.gate("c", tokens_in=200):
+        pass
+    client.flush()
+    timed, given, denied = gateway.steps(*USAGE)
+    assert timed[:3] == (100, 7, 0.5) and 0.01 <= timed[3] < whole - 0.05
+    assert (given, denied) == ((None, None, None, 90), (200, None, None, None))
+    assert [question.step.get("tokens_in") for question in gateway.questions] == [100, None, 200]
 
 
 atoms = st.none() | st.floats() | st.integers() | st.binary() | st.text(st.characters())
