@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from forewarn.schemas.events import SpanRef
 from forewarn.schemas.spans import Call, Span, Turn
-from forewarn.streams.spans.records import Fragment
+from forewarn.streams.spans.records import Fragment, ModelCall
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_SPENT = ("tokens_in", "tokens_out", "cost")
 
 
 def digest(*values: object) -> str:
@@ -32,6 +33,10 @@ def merged(pieces: Sequence[Span]) -> Span:
         span.instructions = span.instructions or event.instructions
         span.prompt = span.prompt or event.prompt
         span.incomplete |= event.incomplete
+        span.tools = span.tools or event.tools
+        for name in ("model", *_SPENT):
+            if getattr(span, name) is None:
+                setattr(span, name, getattr(event, name))
     span.keep_news()
     return span
 
@@ -47,11 +52,31 @@ def fragments(span: Span, agent: str | None) -> list[Fragment]:
     return found
 
 
+def model_call(span: Span, agent: str | None) -> ModelCall:
+    usage = {name: value for name in _SPENT if (value := getattr(span, name)) is not None}
+    return ModelCall(
+        span=_reference(span),
+        parent=span.parent,
+        start=span.start,
+        end=span.end,
+        agent=agent,
+        usage=usage | duration(span),
+    )
+
+
+def duration(span: Span | Fragment) -> dict[str, float]:
+    """As a step's usage. A log event has none, and nor has a span without its times."""
+    return {"seconds": (span.end - span.start) / 1e9} if 0 < span.start < span.end else {}
+
+
+def _reference(span: Span) -> SpanRef:
+    return SpanRef(span.trace_id, span.id, span.incomplete or span.lacks_content)
+
+
 def _fragments(span: Span, agent: str | None) -> Iterator[Fragment]:
-    reference = SpanRef(span.trace_id, span.id, span.incomplete or span.lacks_content)
     seen = partial(
         Fragment,
-        span=reference,
+        span=_reference(span),
         parent=span.parent,
         start=span.start,
         end=span.end,

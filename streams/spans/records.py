@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from forewarn.schemas.events import SpanRef
 from forewarn.schemas.spans import Call, Names, Span
+from forewarn.schemas.tools import Tool
 
 # No run has such a key, since a fleet's name is not empty.
 KEY = b"/spans/"
@@ -40,6 +41,18 @@ class Fragment(Struct, kw_only=True, omit_defaults=True):
     call: Call | None = None
 
 
+class ModelCall(Struct, kw_only=True, omit_defaults=True):
+    """What one span says that a model call used. Another library's span may say it again."""
+
+    span: SpanRef
+    parent: str | None = None
+    start: int
+    end: int
+    agent: str | None = None
+    usage: dict[str, int | float] = {}
+    """By the fields of a step."""
+
+
 class Passage(Struct, kw_only=True, omit_defaults=True, tag="passage"):
     """The next fragments of a run, in order."""
 
@@ -50,6 +63,9 @@ class Passage(Struct, kw_only=True, omit_defaults=True, tag="passage"):
     lacks_content: bool = False
     ended: Literal["finished", "crashed"] | None = None
     """Once the trace's root is in."""
+    model: str | None = None
+    tools: list[Tool] = []
+    model_calls: list[ModelCall] = []
 
 
 class SpanTimer(Struct, frozen=True, tag="timer"):

@@ -9,8 +9,9 @@ from msgspec.structs import asdict, replace
 
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.spans import Names, Span, SpanKind
-from forewarn.streams.spans.fragments import digest, fragments, merged
+from forewarn.streams.spans.fragments import digest, fragments, merged, model_call
 from forewarn.streams.spans.records import RECORD_BYTES, Fragment, Passage, in_lots
+from forewarn.streams.spans.toolset import complete_tools
 
 KNOWN_SPANS = 2_000
 """So many of a trace's latest spans can be found as ancestors."""
@@ -83,7 +84,8 @@ class Trace(Struct, omit_defaults=True):
     def release(self, mark: int) -> list[Passage]:
         """The spans that came up to the offset `mark`, and the others that began before them."""
         by_run: dict[tuple[str, str], Passage] = {}
-        spans = self._take_out(mark)
+        models: dict[tuple[str, str], list[Span]] = {}
+        spans, is_first = self._take_out(mark), self.run is None
         for span in sorted(spans, key=_place):
             line = self._lineage(span)
             if span.kind == "lookup" and any(node.kind == "tool" for node in line):
@@ -93,6 +95,10 @@ class Trace(Struct, omit_defaults=True):
             passage.names = _filled(passage.names, names := span.names or Names())
             agent = span.agent or next((node.agent for node in line if node.agent), None)
             passage.fragments += fragments(span, agent)
+            if span.kind == "model":
+                models.setdefault(run, []).append(span)
+                passage.model = passage.model or span.model
+                passage.model_calls.append(model_call(span, agent))
             passage.lacks_content |= span.lacks_content
             if _is_root(span) or (span.kind == "agent" and names.parent_run_id):
                 passage.ended = "crashed" if span.error else "finished"
@@ -101,6 +107,9 @@ class Trace(Struct, omit_defaults=True):
             if run == (usual := self._usual_run(spans[0].trace_id)):
                 passage.names = _filled(passage.names, self.names)
                 self.run = usual if passage.fragments else self.run
+                # Until the root is in another agent may take over, and a named run may go on.
+                if is_first and passage.ended and not (self.held or passage.names.run_id):
+                    passage.tools = complete_tools(models.get(run, []), passage.fragments)
         return [part for passage in by_run.values() for part in _within_records(passage)]
 
     def _take_out(self, mark: int) -> list[Span]:
@@ -173,3 +182,4 @@ def _within_records(passage: Passage) -> Iterator[Passage]:
     at = 0
     for lot in in_lots(map(msgspec.json.encode, passage.fragments)):
         yield replace(passage, fragments=passage.fragments[at : (at := at + len(lot))])
+        passage = replace(passage, tools=[], model_calls=[])

@@ -3,14 +3,15 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from forewarn.schemas.events import End, Event, Start, Step
 from forewarn.schemas.fields import to_moment
 from forewarn.schemas.spans import Call
-from forewarn.streams.spans.fragments import digest
-from forewarn.streams.spans.records import Fragment, Passage
+from forewarn.streams.spans.fragments import digest, duration
+from forewarn.streams.spans.meter import Meter, add_usage
+from forewarn.streams.spans.records import Fragment, ModelCall, Passage
 
 RECENT_STEPS = 256
 """A fragment is matched with so many of the latest steps."""
@@ -49,6 +50,7 @@ class Transcript(Struct, omit_defaults=True):
     ids: dict[str, None] = {}
     recent: list[_Entry] = []
     latest: int = 0
+    meter: Meter = field(default_factory=Meter)
 
     def take(self, passage: Passage) -> list[Event]:
         self.ended = passage.ended or self.ended
@@ -58,6 +60,10 @@ class Transcript(Struct, omit_defaults=True):
         shown = (not one.outer or one.kind not in ("task", "instructions") for one in new)
         if not self.started and (passage.lacks_content or any(shown)):
             events.append(self._start(passage))
+        for call in passage.model_calls:
+            if (name := digest(call.span, call.usage)) not in self.ids:
+                self.ids[name] = None
+                self.meter.take(call)
         for fragment in new:
             if fragment.kind in ("task", "instructions"):
                 continue
@@ -74,8 +80,11 @@ class Transcript(Struct, omit_defaults=True):
 
     def settle(self) -> list[Event]:
         """Closes the calls that got no result, and the run if its root has come."""
-        events, time = self._write(len(self.recent)), _time(self.latest)
+        events = self._write(len(self.recent))
+        if self.started and self.meter.owes_tokens_or_cost():
+            events.append(self._usage_step())
         if self.ended and self.started:
+            time = _time(self.latest)
             events.append(End(fleet=self.fleet, run_id=self.run_id, time=time, status=self.ended))
         return events
 
@@ -101,7 +110,17 @@ class Transcript(Struct, omit_defaults=True):
             group=names.group,
             subject=names.subject,
             parent_run_id=names.parent_run_id,
+            model=passage.model,
+            tools=passage.tools,
         )
+
+    def _usage_step(self) -> Step:
+        """For the model calls that gave no step, and had none after them."""
+        last = self.meter.owed[-1]
+        self.latest = max(self.latest, last.end)
+        step = self._step(last, digest(last), last.end)
+        self.meter.charge_rest(step)
+        return step
 
     def _take_words(self, fragment: Fragment) -> None:
         kind, content = fragment.kind, digest(fragment.text, "")
@@ -114,10 +133,12 @@ class Transcript(Struct, omit_defaults=True):
             self.task = None
             self.recent.append(_Entry(None, content, seen={kind: _bare(fragment)}))
             return
-        step = self._step(fragment)
+        step = self._step_of(fragment)
         step.message, step.thought = fragment.text or None, fragment.thought or None
         if kind == "heard":
             step.role, step.agent = "user", None
+        else:
+            self.meter.charge(step, fragment)
         self._add(_Entry(step, content), fragment)
 
     def _take_call(self, fragment: Fragment, call: Call) -> None:
@@ -146,13 +167,16 @@ class Transcript(Struct, omit_defaults=True):
             entry = min(free, key=lambda entry: (not is_surely(entry), _distance(fragment, entry)))
             entry.seen[kind] = _bare(fragment)
         else:
-            entry = _Entry(self._step(fragment), content, call.tool or "unknown")
+            entry = _Entry(self._step_of(fragment), content, call.tool or "unknown")
             self._add(entry, fragment)
         entry.call_id = entry.call_id or call.id
         if (step := entry.step) is not None:
             step.tool, step.call_id = entry.tool, entry.call_id
             step.agent = step.agent or fragment.agent
+            if kind != "answered":
+                self.meter.charge(step, fragment)
             if kind == "ran":
+                add_usage(step, duration(fragment))
                 step.arguments = _arguments(step.arguments, call.arguments)
             elif kind == "asked" or step.arguments is None:
                 step.arguments = _arguments(call.arguments, step.arguments)
@@ -163,9 +187,12 @@ class Transcript(Struct, omit_defaults=True):
                 cut = step.otel_span.incomplete or (fragment.span.incomplete and not entry.waits)
                 step.otel_span = replace(fragment.span, incomplete=cut, part=step.otel_span.part)
 
-    def _step(self, fragment: Fragment) -> Step:
-        time = _time(fragment.end if fragment.kind in ("said", "asked") else fragment.start)
-        agent, span = fragment.agent, replace(fragment.span, part=fragment.id)
+    def _step_of(self, fragment: Fragment) -> Step:
+        moment = fragment.end if fragment.kind in ("said", "asked") else fragment.start
+        return self._step(fragment, fragment.id, moment)
+
+    def _step(self, source: Fragment | ModelCall, part: str, moment: int) -> Step:
+        time, agent, span = _time(moment), source.agent, replace(source.span, part=part)
         return Step(fleet=self.fleet, run_id=self.run_id, time=time, agent=agent, otel_span=span)
 
     def _add(self, entry: _Entry, fragment: Fragment) -> None:

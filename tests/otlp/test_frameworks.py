@@ -30,6 +30,7 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 from forewarn_sdk import Forewarn
 from tests.sdk.frameworks import TASK, ChatModel, LangGraph, OpenAIAgents, PydanticAI
 from tests.support.processes import eventually
+from tests.support.spans import SpanLog
 
 SCRIPT = (["Let me see.", 5], [7], [7], [30, 20], ["Done."])
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
@@ -66,7 +67,9 @@ def openai_agents(provider):
         calls = [{"id": f"c{next(ids)}", "type": "function", "function": f} for f in functions]
         words = "".join(item for item in turn if isinstance(item, str)) or None
         message = {"role": "assistant", "content": words, "tool_calls": calls or None}
-        return web.json_response({"id": "x", "choices": [{"index": 0, "message": message}]})
+        usage = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
+        choices = [{"index": 0, "message": message}]
+        return web.json_response({"id": "x", "choices": choices, "usage": usage})
 
     async def play():
         app = web.Application()
@@ -145,6 +148,17 @@ def test_history_is_as_through_the_sdk(enforcing, framework, play):
         run, steps = told(up, f"{way}-{name}")
         assert in_turns(steps) == in_turns(expected), way
         assert run["task"] == TASK
+        assert (run["tokens_in"], run["tokens_out"]) == (100 * len(SCRIPT), 7 * len(SCRIPT)), way
     assert run["run_id"] == f"{spans[0].context.trace_id:032x}"
     verdicts = up.wait_for("verdicts", f"mixed-{name}", len(expected))
     assert {(v["status"], v["incomplete"]) for v in verdicts} == {("continue", False)}
+
+
+def test_a_real_agent_s_model_and_tools():
+    pydantic_ai(provider_of("f", SimpleSpanProcessor(kept := InMemorySpanExporter())))
+    start = (
+        SpanLog().post(encode_spans(kept.get_finished_spans()).SerializeToString()).wait(11).start
+    )
+    (tool,) = start.tools
+    assert (tool.name, tool.description) == ("refund", "Pays an amount back.")
+    assert tool.parameters["required"] == ["amount"] and start.model.startswith("function:")

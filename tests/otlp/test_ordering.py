@@ -13,7 +13,9 @@ from tests.support.spans import TRACE, SpanLog, answers, asks, chat, root, says,
 TASK = [says("user", "Settle it")]
 ASKED = [*TASK, says("assistant", "Let me see.", asks("a", 5), asks("b", 7))]
 ANSWERED = [*ASKED, answers("a", "paid 5"), answers("b", "paid 7")]
-FIRST = chat(1, TASK, "Let me see.", asks("a", 5), asks("b", 7))
+FIRST = chat(
+    1, TASK, "Let me see.", asks("a", 5), asks("b", 7), more={"gen_ai.usage.input_tokens": 9}
+)
 TOOLS = [tool(2, "a", 5, "paid 5"), tool(3, "b", 7, "paid 7")]
 LAST = chat(4, ANSWERED, "Done.")
 WHOLE = [FIRST, *TOOLS, LAST, root()]
