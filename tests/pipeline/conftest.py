@@ -15,7 +15,6 @@ when = 'tool == "trip"'
 [[fleets.NAME.rules]]
 name = "big-payment"
 when = 'tool == "pay" && arguments.amount > 500'
-match_on_error = true
 """
 FLEETS = "".join(
     f"[fleets.{name}]\n{settings}\n{RULES.replace('NAME', name)}"
