@@ -6,11 +6,11 @@ from typing import Any
 from forewarn.schemas.events import Start, Step, as_json
 from forewarn.serving.checks import tools, words
 from forewarn.serving.checks.failures import Streak
-from forewarn.serving.checks.ids import KNOWN_BYTES, Known
+from forewarn.serving.checks.ids import Known
 from forewarn.serving.checks.loops import Loops
 from forewarn.serving.checks.names import Hit, span
 from forewarn.serving.checks.noise import call_text, is_sleep
-from forewarn.serving.checks.results import WORD_BYTES, classify, text_of
+from forewarn.serving.checks.results import classify, text_of
 from forewarn.serving.quotes import quote_result, quote_step
 
 FRUITLESS_CALLS = 3
@@ -37,31 +37,33 @@ class Checker:
         if start is None or not start.task:
             self._known.give_up()
         else:
-            self._learn(text_of(f"{start.task} {start.instructions} {start.tags or ''}"))
-            self._known.add(self._tools.words if self._tools else [])
+            self._known.learn(text_of(f"{start.task} {start.instructions} {start.tags or ''}"))
+            self._known.learn(self._tools.words if self._tools else b"")
 
     def look(self, step: Step, incomplete: bool = False) -> Sequence[Hit]:
         """A pending step changes nothing. With `incomplete`, earlier text may be missing."""
         hits: list[Hit | None] = []
-        tool, done = step.tool, step.phase == "done"
+        tool, arguments, thought, message = step.tool, step.arguments, step.thought, step.message
         by_user = step.role != "agent" or step.agent == "user"
-        arguments = step.arguments if type(step.arguments) is dict else as_json(step.arguments)
+        if type(arguments) is not dict:
+            arguments = as_json(arguments)
+        if incomplete and step.phase == "done":
+            self._known.give_up()
         if not by_user:
-            for text in step.thought, step.message:
-                if text and len(text) >= words.REPEATED_CHARACTERS:
-                    hits.append(words.repeated_text(step, text))
+            if thought and len(thought) >= words.REPEATED_CHARACTERS:
+                hits.append(words.repeated_text(step, thought))
+            if message and len(message) >= words.REPEATED_CHARACTERS:
+                hits.append(words.repeated_text(step, message))
             if tool and self._tools:
                 hits.append(self._tools.check(step, tool, arguments))
             if tool and type(arguments) is dict and not incomplete:
                 hits.append(self._known.check(step, arguments))
-        if done:
-            if incomplete:
-                self._known.give_up()
-            if step.message:
-                self._learn(text_of(step.message))
+        if step.phase == "done":
+            if message:
+                self._known.learn(text_of(message))
             if tool or step.result is not None or step.error:
                 self._after_call(step, arguments, hits)
-            elif text := step.message or step.thought:
+            elif text := message or thought:
                 self._after_words(step, text, by_user, hits)
         return [hit for hit in hits if hit] if any(hits) else ()
 
@@ -88,8 +90,8 @@ class Checker:
             text = text_of(step.error) + b"\n" + text
         if step.result is None and not step.error:
             self._known.give_up()
-        self._learn(call)
-        result = classify(step, text, self._learn(text))
+        self._known.learn(b"%b %b" % (call, text))
+        result = classify(step, text)
         failed = result != "ok" and result != "empty"
         if not failed and len(call) < _SLEEP_BYTES and is_sleep(step.tool or "", arguments):
             if self._streak:
@@ -128,12 +130,3 @@ class Checker:
         else:
             self._written = words.written_call(step, text, self._tools or ())
             self._ending = step.step, text[-words.ENDING_CHARACTERS :]
-
-    def _learn(self, text: bytes) -> list[bytes]:
-        """Returns the text's words, or those of its opening."""
-        if len(text) > KNOWN_BYTES or b" cut]" in text:
-            self._known.give_up()
-        if not self._known.is_on:
-            text = text[:400]
-        self._known.add(found := text.translate(WORD_BYTES).split())
-        return found

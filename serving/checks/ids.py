@@ -1,7 +1,6 @@
 """The check `invented-id`: a call names a thing that nothing in the run has mentioned."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import filterfalse
 from typing import Any
@@ -15,6 +14,7 @@ KNOWN_BYTES = 256 * 2**10
 """Past this many bytes of words with digits, the check rests for the remainder of the run."""
 SHORTEST_ID = 5
 
+_ALL_BUT_MARKS = bytes(b if b in b"0123456789@" else ord("a") for b in range(256))
 _DEPTH = 4
 _ITEMS = 100
 _ID_KEY = re.compile(
@@ -34,15 +34,16 @@ class Known:
     def __init__(self) -> None:
         self._text: bytearray | None = bytearray()
 
-    def add(self, words: list[bytes]) -> None:
-        if self._text is not None and (new := {*filterfalse(bytes.isalpha, words)}):
-            self._text += b" ".join(new) + b" "
+    def learn(self, text: bytes) -> None:
+        if self._text is None:
+            return
+        if len(text) > KNOWN_BYTES or text.find(b" cut]") >= 0:
+            self._text = None
+        elif not text.translate(_ALL_BUT_MARKS).isalpha():
+            words = text.translate(WORD_BYTES).split()
+            self._text += b" ".join({*filterfalse(bytes.isalpha, words)}) + b" "
             if len(self._text) > KNOWN_BYTES:
                 self._text = None
-
-    @property
-    def is_on(self) -> bool:
-        return self._text is not None
 
     def give_up(self) -> None:
         """The agent has seen text that the run does not show."""
@@ -51,7 +52,7 @@ class Known:
     def check(self, step: Step, arguments: dict[str, Any]) -> Hit | None:
         if (known := self._text) is None:
             return None
-        for key, value in _ids(arguments, step.tool or "", _DEPTH):
+        for key, value in _ids(arguments, step.tool or "", _DEPTH, []):
             parts = filterfalse(bytes.isalpha, value.encode().translate(WORD_BYTES).split())
             if any(part not in known for part in parts):
                 reason = f"`{excerpt(key, 60)}` is `{excerpt(value)}`, which neither the task nor "
@@ -60,7 +61,9 @@ class Known:
         return None
 
 
-def _ids(arguments: dict[str, Any], tool: str, depth: int) -> Iterator[tuple[str, str]]:
+def _ids(
+    arguments: dict[str, Any], tool: str, depth: int, found: list[tuple[str, str]]
+) -> list[tuple[str, str]]:
     for key, value in arguments.items():
         for item in value[:_ITEMS] if type(value) is list else (value,):
             if type(item) is str:
@@ -69,9 +72,10 @@ def _ids(arguments: dict[str, Any], tool: str, depth: int) -> Iterator[tuple[str
                     and len(item) >= SHORTEST_ID
                     and _ONE_WORD.fullmatch(item)
                 ):
-                    yield key, item
+                    found.append((key, item))
             elif type(item) is dict and depth:
-                yield from _ids(item, tool, depth - 1)
+                _ids(item, tool, depth - 1, found)
+    return found
 
 
 @lru_cache(4_096)

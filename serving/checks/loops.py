@@ -33,7 +33,7 @@ class Loops:
     def after_call(self, step: Step, call: bytes, result: bytes, failed: bool) -> Hit | None:
         seed = crc32(call)
         mark, digest = seed.to_bytes(4, "little"), crc32(result, seed)
-        if mark in self._recent and not self._calls.has(digest):
+        if self._recent.find(mark) >= 0 and not self._calls.has(digest):
             digest = steady_digest(result, seed)
         self._recent = mark + self._recent[: 4 * WINDOW]
         loop = self._calls = self._calls.after(digest, step.step)

@@ -1,6 +1,7 @@
 """What differs between two rounds of a loop, and what shows that a round is only a wait."""
 
 import re
+from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -28,7 +29,7 @@ _NOISE = re.compile(
     rb"|time(?:stamp)?|seed)(?:.?(?:ms|s|seconds))?\W{1,4}[\w.-]+"
 )
 _SLEEP = re.compile(r"\s*(?:(?:start-)?sleep (?:-\w+ )?[\d.]+[smh]?|true|:|wait)\s*", re.IGNORECASE)
-_SLEEP_TOOL = re.compile(r"(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?", re.IGNORECASE)
+_is_sleep_tool = lru_cache(1_024)(re.compile(r"(?i)(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?").fullmatch)
 _WAITING_CALL = re.compile(rb"\bsleep\W{1,2}\d|^\w*(?:poll|wait)|\"(?:chars|input|stdin)\":\"\"")
 _STILL_GOING = re.compile(
     rb"\b(?:running|pending|in.?progress|queued|processing|waiting|starting|not (?:yet|ready|done)"
@@ -60,10 +61,10 @@ def steady_digest(result: bytes, seed: int) -> int:
 
 def is_sleep(tool: str, arguments: Any) -> bool:
     """Whether a call does nothing but let time pass."""
-    if _SLEEP_TOOL.fullmatch(tool):
-        return True
-    values = arguments.values() if type(arguments) is dict else (arguments,)
-    return any(type(value) is str and _SLEEP.fullmatch(value) for value in values)
+    for value in arguments.values() if type(arguments) is dict else (arguments,):
+        if type(value) is str and _SLEEP.fullmatch(value):
+            return True
+    return _is_sleep_tool(tool) is not None
 
 
 def is_waiting(call: bytes, result: Any) -> bool:

@@ -51,6 +51,7 @@ _TRANSIENT = re.compile(
     rb"\b(?:429|50[0234]|529)\b|time.?d?.?out|rate.?limit|too many requests|try again|retry"
     rb"|unavailable|overloaded|temporar|conn(?:ection.?)?(?:refused|reset|error)|bad gateway"
 )
+_TELLING_PART = re.compile(rb"e(?:rror|xcep)")
 _TELLING = frozenset(
     b"error err fatal failed failure traceback panic invalid unable cannot can could couldn http"
     b" status returncode exit exitcode found such denied timed limit limited refused reset no"
@@ -64,16 +65,13 @@ def text_of(value: Any) -> bytes:
     return value.encode(errors="replace") if type(value) is str else canonical(value)
 
 
-def classify(step: Step, text: bytes, words: list[bytes]) -> Result:
-    """`text` is the step's error and result, and `words` are its words."""
+def classify(step: Step, text: bytes) -> Result:
+    """`text` is the step's error and result."""
     if not step.error:
         if len(text) < 4:
             return "empty" if text[:2] in (b"[]", b"{}") else "ok"
-        if (
-            _TELLING.isdisjoint(words[:30])
-            and b"rror" not in text[:80]
-            and b"xcep" not in text[:80]
-        ):
+        spaced = text[:_HEAD].translate(WORD_BYTES)
+        if _TELLING.isdisjoint(spaced.split()) and _TELLING_PART.search(spaced, 0, 80) is None:
             return "ok"
     head = text[:_HEAD].lower()
     if not step.error:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -26,7 +27,7 @@ class Tools:
 
     def __init__(self, declared: bytes) -> None:
         tools = msgspec.json.decode(declared, type=list[Tool])
-        self.words = [*{*declared.translate(WORD_BYTES).split()}]
+        self.words = b" ".join({*filterfalse(bytes.isalpha, declared.translate(WORD_BYTES).split())})
         self._schemas = {tool.name: tool.parameters for tool in tools}
         self._validators: dict[str, jsonschema_rs.Validator | None] = {}
 

@@ -16,7 +16,7 @@ from forewarn.serving.quotes import excerpt, quote_step
 from forewarn.serving.rules import SCORE_DIGITS
 from forewarn.serving.stages import audited as seen
 from forewarn.serving.stages.decide import approved_steps, takes_finding
-from forewarn.serving.stages.guards import guard
+from forewarn.serving.stages.guards import apply_checks, apply_danger, apply_rules
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.run import Audited, Run
 from forewarn.serving.stages.tasks import Allowed, Audit, Detection, Finding
@@ -48,9 +48,10 @@ async def detect(
     """
     deadline = None if isinstance(bundle.auditor, ModelAuditor) else seconds
     alarms, scaling = bundle.manifest.rule.alarms, bundle.manifest.scaling
-    detections: list[Detection] = []
     chosen = [policies.of(audit.step.fleet) for _, _, audit in batch]  # as the prefixes serve them
     scores = await _scores(bundle, batch, deadline)
+    # Each source goes over the whole batch in turn, which is quicker than each step through all.
+    looks = []
     for (run, audited, audit), policy, score in zip(batch, chosen, scores, strict=True):
         prefix, step = audited.prefix, audit.step
         assert prefix is not None
@@ -72,20 +73,31 @@ async def detect(
             prefix.note(
                 step, verdict.score, approved_steps(run, step.attempt) if run.alarms else ()
             )
-        findings, undecided = guard(audited, audit, verdict, policy)
-        findings += by_auditor
-        seen.note(audited, audit, verdict)
-        detections.append(Detection(verdict, findings, undecided))
-        if give_way is not None and policy.rules:
-            await give_way()
-    return detections
+        looks.append((audited, prefix, audit, policy, Detection(verdict, []), by_auditor))
+    for _, _, audit, policy, detection, _ in looks:
+        if policy.dangerous_commands != "off":
+            apply_danger(audit, detection.findings)
+    for audited, _, audit, policy, detection, _ in looks:
+        if policy.rules or detection.verdict.score is None:
+            apply_rules(audited, audit, policy, detection)
+            if give_way is not None and policy.rules:
+                await give_way()
+    for _, prefix, audit, policy, detection, _ in looks:
+        apply_checks(prefix, audit.step, policy, detection)
+    for audited, _, audit, _, detection, by_auditor in looks:
+        detection.findings += by_auditor
+        seen.note(audited, audit, detection.verdict)
+    return [look[4] for look in looks]
 
 
 def refuse(audited: Audited, audit: Audit, policies: Policies, now: datetime) -> Detection:
-    """For a step that the auditor is not to see."""
-    verdict = _verdict(audited, audit, now)
-    verdict.cause = audit.refusal
-    return Detection(verdict, *guard(audited, audit, verdict, policies.of(verdict.fleet)))
+    """For a step that only the rules are to see."""
+    detection, policy = Detection(_verdict(audited, audit, now), []), policies.of(audit.step.fleet)
+    detection.verdict.cause = audit.refusal
+    if policy.dangerous_commands != "off":
+        apply_danger(audit, detection.findings)
+    apply_rules(audited, audit, policy, detection)
+    return detection
 
 
 def unexplained(source: str, step: Step, allowed: Allowed) -> Finding:

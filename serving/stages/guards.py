@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from forewarn.schemas.events import Step
 from forewarn.schemas.ids import rule_in_id
-from forewarn.schemas.records import Verdict
 from forewarn.serving.checks.names import SOURCES, Hit
 from forewarn.serving.dangerous.rule import find_danger
 from forewarn.serving.policy.facts import OF_THE_RUN
@@ -20,32 +19,36 @@ from forewarn.serving.policy.rules import (
 from forewarn.serving.stages.order import read_step
 from forewarn.serving.stages.prefix import Prefix
 from forewarn.serving.stages.run import Audited
-from forewarn.serving.stages.tasks import Allowed, Audit, Finding
+from forewarn.serving.stages.tasks import Allowed, Audit, Detection, Finding
 
 _FAULTS_NAMED = 5
 
 
-def guard(
-    audited: Audited, audit: Audit, verdict: Verdict, policy: Policy
-) -> tuple[list[Finding], Sequence[str]]:
-    """The findings, and the rules that could not be evaluated, which the verdict then names."""
-    step, findings = audit.step, list[Finding]()
-    held = [*map(read_step, audit.held)] if audit.held else ()
-    if policy.dangerous_commands != "off":
-        for one in (*held, step):
-            if one.arguments is not None and (reason := find_danger(one)):
-                findings.append(Finding(DANGEROUS_COMMAND, one.step, reason, False, one.agent))
-    faults = _apply_rules(audited, audit, held, policy, findings) if policy.rules else ()
+def apply_danger(audit: Audit, findings: list[Finding]) -> None:
+    """The built-in rule."""
+    for step in (*map(read_step, audit.held), audit.step) if audit.held else (audit.step,):
+        if reason := find_danger(step):
+            findings.append(Finding(DANGEROUS_COMMAND, step.step, reason, False, step.agent))
+
+
+def apply_rules(audited: Audited, audit: Audit, policy: Policy, detection: Detection) -> None:
+    """The fleet's rules, and `unaudited`. The verdict names those that could not be evaluated."""
+    step, verdict, findings = audit.step, detection.verdict, detection.findings
+    held = [*map(read_step, audit.held)]
+    faults = _judge(audited, audit, held, policy, findings) if policy.rules else ()
     if verdict.score is None and policy.unaudited != "continue":
         reason = f"it is unaudited: {verdict.cause}"
         findings.append(Finding(UNAUDITED, step.step, reason, False, step.agent))
     if faults:
         causes = [verdict.cause, *(match.fault for match in faults[:_FAULTS_NAMED])]
         verdict.cause = "; ".join(filter(None, causes))
-    prefix = audited.prefix if audit.refusal is None else None
-    if prefix is not None and (hits := prefix.look(step, verdict.incomplete)):
-        findings += _of_hits(hits, prefix, policy, policy.allows(step, True), step)
-    return findings, [match.rule for match in faults] if faults else ()
+        detection.undecided = [match.rule for match in faults]
+
+
+def apply_checks(prefix: Prefix, step: Step, policy: Policy, detection: Detection) -> None:
+    """It comes after the rules, since the step now joins the past."""
+    if hits := prefix.look(step, detection.verdict.incomplete):
+        detection.findings += _of_hits(hits, prefix, policy, policy.allows(step, True), step)
 
 
 def guard_end(audited: Audited, policy: Policy) -> list[Finding]:
@@ -72,7 +75,7 @@ def _of_hits(
     return findings
 
 
-def _apply_rules(
+def _judge(
     audited: Audited, audit: Audit, held: Sequence[Step], policy: Policy, findings: list[Finding]
 ) -> list[Match]:
     step, prefix, tags, rules = audit.step, audited.prefix, audited.tags or {}, policy.rules

@@ -73,6 +73,6 @@ class Finding(Struct, frozen=True, omit_defaults=True, gc=False):
 
 class Detection(Struct, gc=False):
     verdict: Verdict
-    findings: Sequence[Finding]
+    findings: list[Finding]
     undecided: Sequence[str] = ()
     """The names of the rules that could not be evaluated."""
