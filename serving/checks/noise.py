@@ -29,7 +29,9 @@ _NOISE = re.compile(
     rb"|time(?:stamp)?|seed)(?:.?(?:ms|s|seconds))?\W{1,4}[\w.-]+"
 )
 _SLEEP = re.compile(r"\s*(?:(?:start-)?sleep (?:-\w+ )?[\d.]+[smh]?|true|:|wait)\s*", re.IGNORECASE)
-_is_sleep_tool = lru_cache(1_024)(re.compile(r"(?i)(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?").fullmatch)
+_is_sleep_tool = lru_cache(1_024)(
+    re.compile(r"(?i)(?:wait|sleep|no.?op|pause)(?:_\w{1,20})?").fullmatch
+)
 _WAITING_CALL = re.compile(rb"\bsleep\W{1,2}\d|^\w*(?:poll|wait)|\"(?:chars|input|stdin)\":\"\"")
 _STILL_GOING = re.compile(
     rb"\b(?:running|pending|in.?progress|queued|processing|waiting|starting|not (?:yet|ready|done)"

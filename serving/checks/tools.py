@@ -27,7 +27,9 @@ class Tools:
 
     def __init__(self, declared: bytes) -> None:
         tools = msgspec.json.decode(declared, type=list[Tool])
-        self.words = b" ".join({*filterfalse(bytes.isalpha, declared.translate(WORD_BYTES).split())})
+        self.words = b" ".join(
+            {*filterfalse(bytes.isalpha, declared.translate(WORD_BYTES).split())}
+        )
         self._schemas = {tool.name: tool.parameters for tool in tools}
         self._validators: dict[str, jsonschema_rs.Validator | None] = {}
 
