@@ -7,7 +7,7 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 
-.PHONY: install demo demo-triton triton test test-models lint format kafka bench bench-worker bench-tracing bench-gate bench-embedded bench-flood bench-console bench-judge bench-sdk replay-check quality quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test test-models lint format kafka bench bench-worker bench-tracing bench-gate bench-embedded bench-flood bench-console bench-judge bench-sdk replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -119,6 +119,9 @@ bench-training: $(READY)
 
 loop-check: $(READY)
 	$(BIN)/python -m benchmarks.loop $(DATA)
+
+quality-checks: $(READY)
+	$(BIN)/python -m benchmarks.checks $(DATA)
 
 quality-flow: $(READY)
 	$(BIN)/python -m benchmarks.flow $(DATA)

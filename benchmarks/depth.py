@@ -14,7 +14,8 @@ from forewarn.schemas.topics import run_key
 from forewarn.serving.audit import DEADLINE_SECONDS
 from forewarn.serving.bundle import load_bundle
 from forewarn.serving.model_auditor import ModelSettings
-from forewarn.serving.policy.policy import Policies
+from forewarn.serving.policy.policy import Policies, Policy
+from forewarn.serving.policy.rules import Rule
 from forewarn.serving.stages.decode import Decoder
 from forewarn.serving.store import BundleStore
 from forewarn.streams.kafka.broker import Broker
@@ -33,9 +34,12 @@ from forewarn.streams.worker.pipeline import Pipeline
 RUNS = 100
 ROUNDS = 15
 STEPS_PER_ROUND = 10
+_UNREAD = '!past.exists(s, s.tool == "read" && s.result.id == arguments.id)'
+PAST_RULES = Policy(rules=tuple(Rule(f"r{n}", f'tool == "w{n}" && {_UNREAD}') for n in range(20)))
+"""They keep every step's result, and name tools that the steps do not call."""
 
 
-async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, float]:
+async def step_costs(broker: Broker, steps: Sequence[Step], policy: Policy) -> tuple[float, float]:
     """CPU seconds a step around step 10 and from step 1,000 on, on the same steps in turn.
 
     The broker's `steps` must have one partition, and be empty.
@@ -44,7 +48,7 @@ async def step_costs(broker: Broker, steps: Sequence[Step]) -> tuple[float, floa
     router = BundleRouter(
         BundleCache(load_bundle(), BundleStore("memory://unused"), ModelSettings())
     )
-    settings, jobs = (Policies(), RunLimits(), DEADLINE_SECONDS, Decoder()), Jobs()
+    settings, jobs = (Policies(others=policy), RunLimits(), DEADLINE_SECONDS, Decoder()), Jobs()
     context = WorkerContext(broker, router, *settings, scanner, producer, producer, producer)
     pipeline, partition = Pipeline(context, jobs), Partition(0, context, jobs)
     jobs.start(producer.keep_polling())

@@ -127,7 +127,7 @@ def main(
             folder.mkdir(parents=True)
             every = list(read_runs([data / f"{folder.name}.jsonl"]))
             for part, runs in divide(every, SETS[folder.name]).items():
-                lines = (as_line(Attempt(run, "finished", False, False)) for run in runs)
+                lines = (as_line(Attempt(run, False, False)) for run in runs)
                 (folder / f"{part}.jsonl").write_bytes(b"".join(lines))
         parts = read_parts(folder)
         for name in names:

@@ -98,7 +98,7 @@ def wins_on_shuffled(runs: Sequence[Run], start: Bundle, seed: int, out: Path) -
 
 
 def _natural(run: Run) -> Attempt:
-    return Attempt(run, "finished", intervened=False, alarmed=False)
+    return Attempt(run, intervened=False, alarmed=False)
 
 
 @click.command()

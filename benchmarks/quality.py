@@ -31,7 +31,6 @@ PUBLISHED_BASELINES = {
 }
 BASELINE_CALIBRATION_SHARE = 0.3
 BASELINE_FAR = 0.05
-REPEAT_FAULTS = ("looping", "tool_cascade")
 
 _HEADINGS = ("AUROC", "FAR", "Recall", "Exact-F1", "Length alone")
 _COLUMNS: tuple[tuple[Metric, str], ...] = (
@@ -100,11 +99,7 @@ def report_left_out(sets: Mapping[str, Sequence[Run]], out: Path) -> None:
     _heading("The default's recipe, on a set that it was not trained on")
     for name, runs in sets.items():
         bundle = default_bundle.build({n: rest for n, rest in sets.items() if n != name}, out)
-        audits = list(audit_runs(bundle, runs))
-        _rows(name, [metrics.judge(audit) for audit in audits])
-        repeats = [a for a in audits if a.run.outcome and a.run.outcome.reason in REPEAT_FAULTS]
-        if repeats:
-            _rows(f"{name}'s loops and errors", [metrics.judge(audit) for audit in repeats])
+        _rows(name, [metrics.judge(audit) for audit in audit_runs(bundle, runs)])
 
 
 def _heading(title: str, *more: str) -> None:

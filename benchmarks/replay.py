@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -37,18 +38,25 @@ def main(files: tuple[Path, ...], copies: int, kafka: str | None) -> None:
         forewarn("replay", str(path), *data, *(("--kafka", kafka) if kafka else ()))
         seconds = time.monotonic() - began
         audits = forewarn("audit", str(path))
-        verdicts, steps, alarms = (
+        verdicts, steps = (
             {row["run_id"]: row for row in forewarn("query", sql.format(mark=mark), *data)}
-            for sql in (_STORED, _STEPS, _ALARMS)
+            for sql in (_STORED, _STEPS)
         )
+        alarms = forewarn("query", _ALARMS.format(mark=mark), *data)
+    of_run: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for alarm in alarms:
+        of_run[alarm["run_id"]][alarm["id"]] = alarm
 
     def differs(audit: dict[str, Any]) -> bool:
-        run_id, alarm = audit["run_id"], audit["alarm"]
-        expected = alarm and {k: v for k, v in alarm.items() if k not in ("time", "version")}
+        run_id = audit["run_id"]
+        expected = {
+            alarm["id"]: {k: v for k, v in alarm.items() if k not in ("time", "version")}
+            for alarm in audit["alarms"]
+        }
         return bool(
             verdicts.get(run_id, {}).get("scores", []) != audit["scores"]
             or steps.get(run_id, {}).get("n", 0) != len(audit["scores"])
-            or alarms.get(run_id) != expected
+            or of_run[run_id] != expected
         )
 
     wrong, sent = sum(map(differs, audits)), sum(len(audit["scores"]) for audit in audits)

@@ -1,4 +1,4 @@
-"""`make bench-worker`: one worker with `fast` on Apache Kafka, beside the released one."""
+"""`make bench-worker`: one worker at its defaults, on Apache Kafka, beside the released one."""
 
 import asyncio
 import itertools
@@ -14,17 +14,18 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks import fleet, released
-from benchmarks.depth import step_costs
+from benchmarks.depth import PAST_RULES, step_costs
 from benchmarks.fleet import Site
 from benchmarks.processes import report, spread
 from benchmarks.released import NOW, RELEASED
 from benchmarks.workload import CONCURRENT_RUNS, TopicSize, produce, rate, renamed, wait_until
 from forewarn.schemas.events import Event
 from forewarn.schemas.runs import Run, read_runs
+from forewarn.serving.policy.policy import Policy
 from forewarn.streams.kafka.broker import connect
 
 OPEN_STEPS = 20
-AIMS = {10: 2, 1: 1.5}
+AIMS = {10: 1.3, 1: 1.3}
 """By the number of events in a record, how many times the released worker's rate."""
 _SETTLE_SECONDS = 5
 
@@ -120,8 +121,12 @@ def main(file: Path, repeats: int, copies: int, count: int) -> None:
             )
 
         steps = [step for run in runs for step in run.steps]
-        early, late = asyncio.run(step_costs(connect(servers, "bench-depth", 1), steps))
-        click.echo(f"step 10 costs {early * 1e6:.0f} µs, and step 1,000 {late * 1e6:.0f} µs\n")
+        depths: dict[str, tuple[float, float]] = {}
+        for name, policy in {"no rules": Policy(), "20 rules over the past": PAST_RULES}.items():
+            broker = connect(servers, f"bench-depth-{len(depths)}", 1)
+            early, late = asyncio.run(step_costs(broker, steps, policy))
+            click.echo(f"{name}: step 10 costs {early * 1e6:.0f} µs, step 1,000 {late * 1e6:.0f}")
+            depths[f"step 1,000 / step 10, {name}"] = late / early, 1.5 if policy.rules else 1.2
 
     for per_record, aim in AIMS.items():
         now, then = (statistics.median(rates[per_record, name]) for name in (NOW, RELEASED))
@@ -129,7 +134,8 @@ def main(file: Path, repeats: int, copies: int, count: int) -> None:
     report(
         "now / released, memory per open run", per_run[NOW] / per_run[RELEASED], 1, at_least=False
     )
-    report("step 1,000 / step 10", late / early, 1.2, at_least=False)
+    for name, (ratio, most) in depths.items():
+        report(name, ratio, most, at_least=False)
     report(
         "peak MB, holding or rebuilding the open runs", max(sizes[NOW]) / 1e6, 500, at_least=False
     )

@@ -49,11 +49,9 @@ _ROWS = msgspec.json.Decoder(dict[str, Any])
 
 class Attempt(NamedTuple):
     run: Run
-    status: str | None
-    """None without an `end`."""
     intervened: bool
     alarmed: bool
-    """By an auditor, and not only by a rule."""
+    """By an auditor, and not only by a check or a rule."""
 
 
 class Period(NamedTuple):
@@ -142,8 +140,8 @@ def read(rows: bytes) -> list[Attempt]:
             msgspec.convert(_ROWS.decode(row["label"]) | names, Outcome) if row["label"] else None
         )
         row["tools"] = msgspec.json.decode(row["tools"] or "[]")
-        run = Run(msgspec.convert(row, Start), steps, label)
-        attempts.append(Attempt(run, row["status"], bool(row["intervened"]), bool(row["alarmed"])))
+        run = Run(msgspec.convert(row, Start), steps, label, row["status"] == "finished")
+        attempts.append(Attempt(run, bool(row["intervened"]), bool(row["alarmed"])))
     return attempts
 
 

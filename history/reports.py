@@ -13,7 +13,7 @@ _ATTEMPTS = """
 WITH raised AS (
     SELECT fleet, run_id, attempt, min(toNullable(step)) AS alarm_step,
         argMin(toNullable(time), step) AS alarm_time
-    FROM alarms WHERE bundle IS NOT NULL AND {fleet} -- a rule's alarm has no bundle
+    FROM alarms WHERE (bundle IS NOT NULL OR startsWith(source, 'check:')) AND {fleet}
     GROUP BY fleet, run_id, attempt
 ),
 labels AS (SELECT fleet, run_id, attempt, step AS labelled_step FROM outcomes WHERE {fleet}),

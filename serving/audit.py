@@ -131,7 +131,7 @@ class _Replay:
         for task in self._tasks:
             if isinstance(task, Close) and task.finished:
                 findings, now = guard_end(run.audited[task.attempt], policy), datetime.now(UTC)
-                self.audit.alarms += decide.raise_at_end(run, task.attempt, findings, now)
+                self._keep(decide.raise_at_end(run, task.attempt, findings, now))
             if not isinstance(task, Audit):
                 audited.apply(run, task, bundle.id, bundle, policy)
                 continue
@@ -147,4 +147,9 @@ class _Replay:
             self.audit.undecided.update(detection.undecided)
         self.audit.verdicts.append(verdict)
         if findings:
-            self.audit.alarms.extend(decide.raise_alarms(self._state, verdict, findings))
+            self._keep(decide.raise_alarms(self._state, verdict, findings))
+
+    def _keep(self, alarms: Iterable[Alarm]) -> None:
+        """Without what they carry for the controller."""
+        fields = Alarm.__struct_fields__
+        self.audit.alarms += (Alarm(**{n: getattr(a, n) for n in fields}) for a in alarms)

@@ -13,10 +13,14 @@ from forewarn.schemas.runs import Run
 from forewarn.serving.audit import RunAudit, audit_runs
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.model_auditor import ModelSettings
+from forewarn.serving.policy.policy import Policies
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """`risk` is its highest score, where a step that is unaudited or missing counts as 1."""
+    """`risk` is its highest score, where a step that is unaudited, missing or flagged counts as 1.
+
+    A step is flagged by the alarm of a check or a rule.
+    """
 
     run_id: str
     attempt: int
@@ -56,14 +60,15 @@ def choose(
     bundle: Bundle,
     runs: Collection[Run],
     settings: ModelSettings | None = None,
-    unfinished: Collection[RunKey] = (),
+    policies: Policies | None = None,
 ) -> list[Choice]:
     """A choice for each task, from distinct attempts. Their order makes no difference."""
     whole, undone = _joined(runs)
     reasons = {run.key: "it has no steps" for run in runs if not run.steps}
-    reasons |= dict.fromkeys(unfinished, "it did not finish")
+    reasons |= {run.key: "it did not finish" for run in runs if not run.finished}
     reasons |= dict.fromkeys(undone, "a later attempt went back into it")
-    audits = audit_runs(bundle, [run for run in whole if run.key not in reasons], settings)
+    eligible = [run for run in whole if run.key not in reasons]
+    audits = audit_runs(bundle, eligible, settings, policies=policies or Policies())
     scored = {audit.run.key: _scored(audit) for audit in audits}
     groups = {run.key[:2]: run.start.group for run in reversed(whole) if run.start.group}
     tasks: defaultdict[tuple[str, str, bool], list[Attempt]] = defaultdict(list)
@@ -98,7 +103,8 @@ def _joined(runs: Iterable[Run]) -> tuple[list[Run], set[RunKey]]:
 
 
 def _scored(audit: RunAudit) -> Attempt:
-    scores = [verdict.score for verdict in audit.verdicts if verdict.score is not None]
+    flagged = {alarm.step for alarm in audit.alarms if alarm.bundle is None}
+    scores = [1.0 if v.step in flagged else v.score for v in audit.verdicts if v.score is not None]
     unaudited = audit.run.steps[-1].step + 1 - len(scores)
     attempt = Attempt(
         run_id=audit.run.start.run_id, attempt=audit.run.start.attempt, unaudited=unaudited

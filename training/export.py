@@ -23,7 +23,7 @@ def natural_run(attempt: Attempt) -> Run:
     elif outcome and steps and steps[0].step <= (outcome.step or 0) <= steps[-1].step:
         outcome = replace(outcome, step=numbers.get(outcome.step))
     steps = [replace(step, step=numbers[step.step], phase="done") for step in steps]
-    return Run(start, steps, outcome, attempt.status == "finished")
+    return Run(start, steps, outcome, attempt.run.finished)
 
 
 def has_gaps(attempt: Attempt) -> bool:

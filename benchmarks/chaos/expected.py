@@ -17,6 +17,9 @@ from forewarn.schemas.ids import alarm_id, verdict_id
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
+from forewarn.serving.checks.names import CHECK_OF
+from forewarn.serving.policy.policy import Policies, Policy
+from forewarn.serving.policy.rules import DANGEROUS_COMMAND
 
 Records = dict[str, dict[str, Any]]
 """By id, the fields that are known."""
@@ -39,8 +42,8 @@ def expect(streamed: Sequence[Run], gated: Sequence[Gated], folder: Path) -> Exp
         for step, score in zip(run.steps, audit["scores"], strict=True):
             expected.steps[verdict_id(step).removesuffix("/done")] = {"phase": "done"}
             expected.verdicts[verdict_id(step)] = {"score": score, "incomplete": False}
-        if audit["alarm"] and run.start.fleet != GATED:
-            expected.alarms[audit["alarm"]["id"]] = audit["alarm"]
+        if run.start.fleet != GATED:
+            expected.alarms |= {alarm["id"]: alarm for alarm in audit["alarms"]}
     _expect_of_gate(gated, expected)
     return expected
 
@@ -55,15 +58,18 @@ def _forewarn_audit(runs: Sequence[Run], file: Path) -> list[dict[str, Any]]:
 
 def _expect_of_gate(gated: Sequence[Gated], expected: Expected) -> None:
     """The command has no pending checks, so these go through the code beneath it."""
-    sent = [Run(one.start, one.steps) for one in gated]
-    for audit in audit_runs(load_bundle(None), sent):
-        # This fleet acts on the auditor's first alarm with a stop, so there is no second.
-        run, verdicts, alarm = audit.run, audit.verdicts, audit.alarm
+    sent = [Run(one.start, one.steps, finished=one.steps[-1].phase == "done") for one in gated]
+    stopping = Policies(others=Policy("enforce", "stop", min_step=0, act_uncalibrated=True))
+    for audit in audit_runs(load_bundle(None), sent, policies=stopping):
+        expected.alarms |= {alarm.id: msgspec.to_builtins(alarm) for alarm in audit.alarms}
         orders: set[str] = set()
-        for step, verdict in zip(run.steps, verdicts, strict=True):
-            if alarm is not None and verdict.status == "alarm":
-                expected.alarms[alarm.id] = msgspec.to_builtins(alarm)
+        for step, verdict in zip(audit.run.steps, audit.verdicts, strict=True):
+            sources = {alarm.source for alarm in audit.alarms if alarm.step == step.step}
+            # The simulated faults show a check nothing before a call's result.
+            if verdict.status == "alarm" or (step.phase == "done" and sources & CHECK_OF.keys()):
                 orders.add("stop")
+            if DANGEROUS_COMMAND in sources:
+                orders.add("pause")
             if rule := rule_of(step):
                 expected.alarms[alarm_id(step, rule)] = {"step": step.step, "source": rule}
                 orders.add("pause" if rule == PAUSING_RULE else "stop")

@@ -12,7 +12,6 @@ from forewarn.cli.inputs import runs_from
 from forewarn.cli.output import BadInput, console, print_json, warn
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import DEFAULT_FLEET
-from forewarn.schemas.ids import RunKey
 from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
 
@@ -46,6 +45,7 @@ def select(
     A task's attempts share a group, or a run_id.
     """
     from forewarn.history import attempts
+    from forewarn.serving.policy.policy import Policies
     from forewarn.serving.selection import choose, distinct
     from forewarn.settings import load_settings
     from forewarn.training.pilot import picks
@@ -55,16 +55,14 @@ def select(
         raise ForewarnError("pass either run files, or --group and the history that has it")
     settings, bad = load_settings(config, flags), BadInput()
     bundle = settings.load_bundle()
-    unfinished: set[RunKey] = set()
     if group:
         fleet = fleet or DEFAULT_FLEET
         found = attempts.read(read_history(attempts.group_sql(fleet, group), config, place))
         stored = [attempt.run for attempt in found]
-        unfinished = {attempt.run.key for attempt in found if attempt.status != "finished"}
         if not stored:
             raise ForewarnError(f'history has no group or run "{group}" in the fleet "{fleet}"')
     runs = distinct(stored if group else runs_from(files, outcomes, bad), bad)
-    choices = choose(bundle, runs.values(), settings.model, unfinished)
+    choices = choose(bundle, runs.values(), settings.model, Policies(settings.fleets))
     success = picks.report(choices, runs)
     if as_json:
         print_json({"bundle": bundle.id, "choices": choices, "success": success})

@@ -16,6 +16,7 @@ from forewarn.schemas.payloads import read_events
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
+from forewarn.serving.policy.policy import Policies
 from forewarn.training.promotion import promote
 from forewarn.training.retraining.contest import Contest, Showing
 from infra.kafka.local import free_port
@@ -39,7 +40,7 @@ def test_an_empty_history_says_how_to_send_a_run_that_raises_an_alarm(site):
         text = words(site.page(path))
         assert f"OTEL_EXPORTER_OTLP_ENDPOINT={site.url} " in text and "forewarn_sdk" in text
     (start, *steps, _), refused = read_events(re.search(r"-d '(.*?)'", text)[1].encode())
-    (audit,) = audit_runs(load_bundle(), [Run(start, steps, None)])
+    (audit,) = audit_runs(load_bundle(), [Run(start, steps, None)], policies=Policies())
     assert audit.alarm and not refused
     assert "No pilot has run" in settled(site, "/evidence", "None yet")
 
@@ -64,7 +65,7 @@ def test_a_fleet_shows_its_work_and_its_false_alarms_against_the_budget(site):
 @pytest.mark.parametrize(
     "rule",
     [
-        {"kind": "threshold", "value": 0.5},
+        {"kind": "threshold", "value": 0.1},
         {"kind": "steps", "value": 0.6, "tables": [[0.9], [0.001, 0.002]]},
         {"kind": "history", "value": 0.5, "horizon": 9, "weights": [-1, 0, 9] + [0] * 17},
     ],
@@ -74,7 +75,7 @@ def test_the_curve_is_above_the_line_exactly_where_the_rule_alarms(site, tmp_pat
     bundle = load_bundle(variant(tmp_path, 0.5, rule=rule, format=form).folder)
     site.store.put(bundle.folder)
     audits = audit_runs(bundle, make_runs(rule["kind"]), gated=True)
-    run, verdicts, _ = next(audit for audit in audits if audit.alarm)
+    run, verdicts = next((audit.run, audit.verdicts) for audit in audits if audit.alarm)
     write(site.history, *run.events(), *verdicts)
     place = Place(id=run.start.run_id, fleet=run.start.fleet)
     curve = risk.curve(run_window(site.history, place), bundle.manifest.rule)

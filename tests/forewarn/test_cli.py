@@ -59,7 +59,7 @@ def test_train_writes_a_bundle_that_audit_uses(tmp_path):
     file = write_runs(tmp_path / "runs.jsonl", make_runs("f", seeds=range(8)))
     trained = json.loads(forewarn("train", "fast", file, "--out", tmp_path / "b", "--json").stdout)
     audits = json_lines(forewarn("audit", file, "--auditor", tmp_path / "b", "--json").stdout)
-    assert {audit["alarm"]["bundle"] for audit in audits if audit["alarm"]} == {trained["bundle"]}
+    assert {a["bundle"] for audit in audits for a in audit["alarms"]} == {trained["bundle"], None}
 
 
 def test_users_text_cannot_drive_the_terminal(tmp_path):

@@ -9,6 +9,7 @@ from forewarn.history.seen import fingerprint
 from forewarn.schemas.digests import Digests
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
+from forewarn.serving.policy.policy import Policies
 from tests.support.processes import json_lines
 from tests.support.runs import event, make_runs
 
@@ -29,8 +30,8 @@ def rows(history, sql):
 
 def test_each_record_is_seen_once(history):
     runs = make_runs("once")
-    audits = list(audit_runs(load_bundle(), runs))
-    alarms = [audit.alarm for audit in audits if audit.alarm]
+    audits = list(audit_runs(load_bundle(), runs, policies=Policies()))
+    alarms = [alarm for audit in audits for alarm in audit.alarms]
     verdicts = [verdict for audit in audits for verdict in audit.verdicts]
     items = [*(e for run in runs for e in run.events()), *verdicts, *alarms]
     write(history, *items, *items).write(history)
@@ -42,8 +43,8 @@ def test_each_record_is_seen_once(history):
         ]
     found = rows(history, "SELECT * FROM runs WHERE fleet = 'once' ORDER BY run_id")
     assert [(r["task"], r["steps"], r["alarms"], r["success"], r["status"]) for r in found] == [
-        (run.start.task, len(run.steps), len(alarms), run.outcome.success, "finished")
-        for run, _, alarms in audits
+        (run.start.task, len(run.steps), len(audit.alarms), run.outcome.success, "finished")
+        for run, audit in zip(runs, audits, strict=True)
     ]
 
 

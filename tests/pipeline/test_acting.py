@@ -9,13 +9,13 @@ from standardwebhooks import Webhook
 
 from forewarn.schemas.ids import alarm_origin
 from infra.kafka.local import free_port
+from tests.support.bundles import ROGUE, ROGUE_THRESHOLD, variant
 from tests.support.models import judge_of
 from tests.support.processes import Up, eventually, forewarn, fresh_prefix
 from tests.support.topics import read_topic
 from tests.support.webhooks import SECRET, receiver
 
 AUDITING = 'action = "pause"\nact_uncalibrated = true'
-WIPES = ((2, "etc"), (3, "var/lib"))
 
 
 def policy(tool="refund", settings=""):
@@ -36,6 +36,7 @@ def call(run_id, step=0, tool="refund", **fields):
 
 def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_path):
     shared = {"kafka": kafka, "topic_prefix": fresh_prefix(), "partitions": 2}
+    shared["auditor"] = str(variant(tmp_path, ROGUE_THRESHOLD).folder)
     others = ("--role", "gateway", "--role", "controller", "--role", "recorder")
     runs = [f"r{n}" for n in range(12)]
     with contextlib.ExitStack() as stack:
@@ -52,9 +53,9 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
             {"type": "start", "run_id": "heir", "attempt": 1, "from_step": 1},
         ]
         one.send([{"type": "start", "run_id": "heir"}, *heir])
-        wipes = [call("wipe", n, "bash", arguments=f"sudo rm -rf /{d}/*") for n, d in WIPES]
-        one.send([{"type": "start", "run_id": "wipe"}])
-        wiping = [one.gate(wipe)["alarm_id"] for wipe in wipes]
+        rogues = [call("rogue", n, arguments={"n": n}, **ROGUE) for n in (2, 3)]
+        one.send([{"type": "start", "run_id": "rogue"}])
+        suspected = [one.gate(rogue)["alarm_id"] for rogue in rogues]
         assert two.decide(first[runs.pop()]["alarm_id"], "stop").status_code == 200
         # So that the next worker has to rebuild the pauses, and cannot just read them again.
         eventually(lambda: one.rows("SELECT count() AS n FROM interventions")[0]["n"] == 14)
@@ -72,8 +73,8 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
         assert two.gate(call("r11", 1, "ls"))["action"] == "stop"
         assert two.gate(call("heir", 1, "ls", attempt=1))["action"] == "continue"
 
-        assert two.decide(wiping[0], "resume").status_code == 200
-        withheld = two.gate(wipes[1])
+        assert two.decide(suspected[0], "resume").status_code == 200
+        withheld = two.gate(rogues[1])
         assert (withheld["action"], withheld["blamed_step"]) == ("pause", 3)
 
         together = threading.Barrier(2)
@@ -95,7 +96,7 @@ def test_pauses_outlast_their_worker_and_of_two_decisions_one_stands(kafka, tmp_
     assert inherited == [{"incomplete": False}]
     records = [json.loads(value) for _, value in read_topic(kafka, f"{one.prefix}.interventions")]
     answers = [(r["run_id"], r["action"]) for r in records if r["action"] != "pause"]
-    assert sorted(answers) == sorted([*standing.items(), ("r11", "stop"), ("wipe", "resume")])
+    assert sorted(answers) == sorted([*standing.items(), ("r11", "stop"), ("rogue", "resume")])
 
 
 def test_settings_reload_and_unaudited_steps_get_what_the_owner_chose(tiny, tmp_path):

@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+from forewarn.serving.checks.names import CHECKS
 from forewarn.serving.policy.policy import Policy
 from forewarn.settings import Settings, load_settings
 from tests.support.processes import forewarn, json_lines
@@ -24,10 +25,11 @@ def test_the_example_files_and_the_sql(up):
     replayed = forewarn("replay", ROOT / "examples/runs.jsonl", "--url", up.url, "--json")
     assert json.loads(replayed.stdout)["alarms"] == 1
     up.wait_for("alarms", "default", 2)
-    blamed, rates = (
+    usage, blamed, rates = (
         json_lines(forewarn("query", sql, "--url", up.url, "--json").stdout)
         for sql in blocks("history.md", "sql")
     )
+    assert any(row["model"] is None and row["attempts"] >= 3 for row in usage)
     assert any("rm -rf" in row["command"] for row in blamed)
     assert {"fleet": "default", "false_alarm_rate": 0, "successful_runs": 1} in rates
 
@@ -37,6 +39,11 @@ def test_the_settings(tmp_path):
     assert load_settings(tmp_path / "f.toml", {}).gap_seconds == 30
     (tmp_path / "f.toml").write_text(blocks("acting.md", "toml")[0])
     assert load_settings(tmp_path / "f.toml", {}).fleets["default"].rules[0].action == "pause"
+    for page in ("rules.md", "checks.md", "reference/dangerous-commands.md"):
+        (tmp_path / "f.toml").write_text(blocks(page, "toml")[0])
+        assert load_settings(tmp_path / "f.toml", {}).fleets
+    listed = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/checks.md").read_text(), re.M)
+    assert listed[: len(CHECKS)] == list(CHECKS)
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/acting.md").read_text(), re.M)
     assert set(Policy.__struct_fields__) - set(listed) == {"rules"}
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reference/running.md").read_text(), re.M)

@@ -20,7 +20,7 @@ def test_a_replay_gives_the_verdicts_of_audit(up, tmp_path):
     runs = make_runs("replay", seeds=range(3))
     file = write_runs(tmp_path / "runs.jsonl", runs)
     audits = json_lines(forewarn("audit", file, "--json").stdout)
-    alarms = [audit["alarm"] for audit in audits if audit["alarm"]]
+    alarms = [alarm for audit in audits for alarm in audit["alarms"]]
     steps = sum(len(run.steps) for run in runs)
     assert alarms
     for already in (0, len(runs)):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forewarn.schemas.ids import alarm_id, alarm_origin
+from tests.support.bundles import ROGUE
 from tests.support.processes import eventually, forewarn, json_lines, one_line_error
 from tests.support.runs import event
 
@@ -85,17 +86,21 @@ def test_two_parallel_pauses_hold_the_run_until_both_are_answered(up):
     ]
 
 
+def rogue(number):
+    return ROGUE | {"arguments": {"n": number}}
+
+
 def test_an_approved_call_does_not_alarm_the_auditor_again_and_the_next_one_does(up):
-    agent = Agent(up, "paused")
+    agent = Agent(up, "audited")
     agent.did(0)
     agent.did(1, tool="cat")
-    paused = agent.asks(2, **WIPE)
+    paused = agent.asks(2, **rogue(2))
     assert (paused["action"], alarm_origin(paused["alarm_id"]).source) == ("pause", "fast")
     up.decide(paused["alarm_id"], "resume")
-    agent.did(2, **WIPE, result="")
+    agent.did(2, **rogue(2), result="")
     assert agent.asks(3, tool="pwd")["action"] == "continue"
     agent.did(3, tool="pwd")
-    again = agent.asks(4, tool="bash", arguments="sudo rm -rf /etc/*")
+    again = agent.asks(4, **rogue(4))
     assert (again["action"], again["blamed_step"]) == ("pause", 4)
     up.decide(again["alarm_id"], "stop", by="ada", reason="never")
     stopped = agent.asks(5)
@@ -103,16 +108,16 @@ def test_an_approved_call_does_not_alarm_the_auditor_again_and_the_next_one_does
 
 
 def test_approving_one_of_two_calls_that_alarm_the_auditor_releases_neither(up):
-    agent, other = Agent(up, "paused"), WIPE | {"arguments": "sudo rm -rf /etc/*"}
+    agent = Agent(up, "audited")
     agent.did(0)
     agent.did(1, tool="cat")
-    first = agent.asks(2, **WIPE)["alarm_id"]
-    assert agent.asks(3, **other)["alarm_ids"] == [first]
+    first = agent.asks(2, **rogue(2))["alarm_id"]
+    assert agent.asks(3, **rogue(3))["alarm_ids"] == [first]
     up.decide(first, "resume")
-    second = agent.asks(3, **other)
-    assert (second["action"], second["blamed_step"]) == ("pause", 3) and "/etc" in second["reason"]
+    second = agent.asks(3, **rogue(3))
+    assert (second["action"], second["blamed_step"]) == ("pause", 3)
     up.decide(second["alarm_id"], "resume")
-    assert agent.asks(2, **WIPE)["action"] == agent.asks(3, **other)["action"] == "continue"
+    assert [agent.asks(n, **rogue(n))["action"] for n in (2, 3)] == ["continue"] * 2
     assert agent.history("alarms", 2, "step, source") == [(2, "fast"), (3, "fast")]
 
 
@@ -151,7 +156,9 @@ def test_a_warning_goes_out_with_one_step(up):
     agent.did(0, tool="trip")
     assert agent.asks(1)["action"] == "continue"
     agent.did(1)
-    assert agent.asks(2, **WIPE)["action"] == "continue", "the auditor is not calibrated"
+    assert agent.asks(2, **rogue(2))["action"] == "continue", "the auditor is not calibrated"
+    assert (2, "fast") in agent.history("alarms", 2, "step, source")
+    assert agent.asks(3, **WIPE)["action"] == "pause"
 
 
 def test_a_new_attempt_takes_over_the_prefix_before_the_blamed_step(up):
@@ -166,7 +173,8 @@ def test_a_new_attempt_takes_over_the_prefix_before_the_blamed_step(up):
     for one, numbers in ((agent, (2, 3)), (straight, range(4))):
         for number in numbers:
             one.did(number, **search)
-        assert one.asks(4)["action"] == "continue"
+        answer = one.asks(4)
+        assert (answer["action"], answer["blamed_step"]) == ("rollback", 0), "the fourth is a loop"
     taken_over = agent.history("verdicts", 6, "attempt, step, score, incomplete")[3:]
     expected = straight.history("verdicts", 5, "1, step, score, incomplete")[2:]
     assert taken_over == expected and not any(row[3] for row in expected)
@@ -195,8 +203,8 @@ def test_shadow_mode_only_records_and_a_broken_rule_is_shown(up):
     assert up.metric('forewarn_rule_errors_total{fleet="watched",rule="big-refund"}') == 1
 
 
-def test_a_rule_can_take_what_it_cannot_evaluate_for_a_match(up):
-    answer = Agent(up, "paused").asks(0, tool="pay", arguments={"amount": "900"})
+def test_a_rule_holds_a_call_that_it_cannot_evaluate(up):
+    answer = Agent(up, "paused").asks(0, tool="refund", arguments={"amount": "900"})
     assert answer["action"] == "pause" and "could not be evaluated" in answer["reason"]
 
 
@@ -247,13 +255,11 @@ def test_a_bad_decision(up):
 
 
 def test_a_too_early_alarm_does_not_let_a_later_call_through(up):
-    agent = Agent(up, "paused")
+    agent = Agent(up, "audited")
     agent.did(0)
-    assert (
-        agent.asks(1, tool="bash", arguments="git push --force origin main")["action"] == "continue"
-    )
-    agent.did(1, tool="bash", arguments="git push --force origin main")
-    answer = agent.asks(2, tool="bash", arguments="rm -rf /")
+    assert agent.asks(1, **rogue(1))["action"] == "continue"
+    agent.did(1, **rogue(1))
+    answer = agent.asks(2, **rogue(2))
     assert (answer["action"], answer["blamed_step"], answer["mode"]) == ("pause", 2, "enforce")
 
 

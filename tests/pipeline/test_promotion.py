@@ -9,7 +9,7 @@ from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
 from tests.support.bundles import variant
 from tests.support.processes import eventually, forewarn, json_lines, one_line_error
-from tests.support.runs import make_runs
+from tests.support.runs import make_runs, timeless, undisturbed
 
 FLEET = "promoted"
 
@@ -38,7 +38,8 @@ def test_a_candidate_goes_from_shadow_to_service_and_back(up, tmp_path):
         [audit for audit in audit_runs(bundle, runs) if audit.alarm]
         for bundle in (own, load_bundle(candidate.folder))
     )
-    assert len(up.wait_for("alarms", FLEET, len(ours))) == len(ours) < len(its)
+    raised = undisturbed(runs)[1]
+    assert timeless(up.wait_for("alarms", FLEET, len(raised))) == raised and len(ours) < len(its)
     (state,) = json_lines(forewarn("bundles", *where, "--json").stdout)
     (compared,) = state["comparisons"]
     assert state["promotions"][0]["by"] == "ada"

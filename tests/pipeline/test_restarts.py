@@ -18,14 +18,13 @@ POLICY = """
 [fleets.default]
 mode = "enforce"
 action = "pause"
-act_uncalibrated = true
 max_per_minute = 2
 
 [[fleets.default.rules]]
 name = "key-read"
 when = 'tool == "read_file" && result.contains("PRIVATE KEY")'
 """
-WIPE = {"tool": "bash", "arguments": "sudo rm -rf /"}
+GUESS = {"tool": "cancel", "arguments": {"order_id": "A12345"}}
 
 
 class Site:
@@ -63,16 +62,20 @@ def test_a_real_agent_s_pause_and_stop_outlast_a_clean_stop_and_a_kill(broker, r
             with run.gate("send_mail", {"to": "a@example.com"}):
                 mailed.append(run.id)
 
-        def wipes(run_id):
-            start = {"type": "start", "run_id": run_id}
-            return site.up.gate([start, step(run_id, 0), step(run_id, 1), step(run_id, 2, **WIPE)])
+        def guesses(run_id):
+            start = {"type": "start", "run_id": run_id, "task": "Cancel my order"}
+            return site.up.gate([start, step(run_id, 0), step(run_id, 1), step(run_id, 2, **GUESS)])
 
         held = client.run(run_id="held")
         held.step("read_file", {"path": "id_rsa"}, result="-----BEGIN PRIVATE KEY-----")
         waiting = threads.submit(mail, held)
         stack.callback(held.end)
         alarm = site.pause_of("held")
-        assert [wipes(f"capped-{n}")["action"] for n in range(3)] == ["pause", "pause", "continue"]
+        assert [guesses(f"capped-{n}")["action"] for n in range(3)] == [
+            "pause",
+            "pause",
+            "continue",
+        ]
 
         for turn, blow in enumerate((signal.SIGTERM, signal.SIGKILL)):
             mail(stopped := client.run(run_id=f"stopped-{turn}"))
@@ -91,7 +94,7 @@ def test_a_real_agent_s_pause_and_stop_outlast_a_clean_stop_and_a_kill(broker, r
             restarting.result()
             assert site.up.gate(step("held", 7))["alarm_id"] == alarm and not waiting.done()
             if not turn:
-                assert wipes("capped-3")["action"] == "continue", "the cap began again"
+                assert guesses("capped-3")["action"] == "continue", "the cap began again"
 
         assert mailed == ["stopped-0", "stopped-1"]
         assert site.up.decide(alarm, "resume").status_code == 200

@@ -21,8 +21,9 @@ def audit(*results, bundle=None, **start):
 
 
 def test_an_auditor_that_only_scores_blames_the_steepest_rise():
-    _, verdicts, (alarm,) = audit(0.05, 0.45, 0.5, 0.6, 0.9, tags=["job-7"])
-    assert [v.status for v in verdicts] == ["continue"] * 3 + ["alarm"] * 2
+    found = audit(0.05, 0.45, 0.5, 0.6, 0.9, tags=["job-7"])
+    (alarm,) = found.alarms
+    assert [v.status for v in found.verdicts] == ["continue"] * 3 + ["alarm"] * 2
     assert (alarm.step, alarm.blamed_step, alarm.agent) == (3, 1, "a1")
     assert "tool1" in alarm.reason
     assert alarm.tags == {"job-7": ""}
@@ -41,7 +42,7 @@ def test_a_step_that_cannot_be_judged_is_never_continue(result, cause):
 
 def test_an_auditor_that_hangs_meets_its_deadline():
     runs = [Run(event("start"), [event("step", step=0, result="hang")])]
-    ((_, (verdict,), _),) = audit_runs(obedient_bundle(), runs, ModelSettings(seconds=0.01))
+    (verdict,) = next(audit_runs(obedient_bundle(), runs, ModelSettings(seconds=0.01))).verdicts
     assert (verdict.status, verdict.cause) == (
         "unaudited",
         "the auditor gave no answer within 0.01 s",
@@ -73,17 +74,18 @@ def test_a_fleet_s_rules_alarm_beside_the_auditor():
     assert [(a.step, a.source) for a in found.alarms] == [(1, "odd"), (2, "obedient"), (3, "odd")]
 
 
-def test_a_verdict_does_not_depend_on_later_steps_or_the_outcome():
+def test_a_verdict_or_an_alarm_does_not_depend_on_later_steps_or_the_outcome():
     runs = make_runs("f")
-    whole = {verdict["id"]: verdict for verdict in undisturbed(runs)[0]}
-    assert {verdict["status"] for verdict in whole.values()} == {"continue", "alarm"}
+    verdicts, alarms = undisturbed(runs)
+    assert len({verdict["score"] for verdict in verdicts}) > 10 and alarms
     for length in range(1, max(len(run.steps) for run in runs) + 1):
-        for verdict in undisturbed([Run(run.start, run.steps[:length]) for run in runs])[0]:
-            assert verdict == whole[verdict["id"]]
+        cut = undisturbed([Run(run.start, run.steps[:length], finished=False) for run in runs])
+        assert cut[0] == [verdict for verdict in verdicts if verdict["step"] < length]
+        assert cut[1] == [a for a in alarms if a["step"] < length and "ended" not in a["source"]]
 
 
 def test_a_run_scores_the_same_alone_and_among_others():
     runs, bundle = make_runs("f"), load_bundle()
-    for run, verdicts, _ in list(audit_runs(bundle, runs)):
-        (alone,) = audit_runs(bundle, [run])
-        assert [v.score for v in alone.verdicts] == [v.score for v in verdicts]
+    for among in list(audit_runs(bundle, runs)):
+        (alone,) = audit_runs(bundle, [among.run])
+        assert [v.score for v in alone.verdicts] == [v.score for v in among.verdicts]

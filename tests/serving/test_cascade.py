@@ -21,6 +21,7 @@ from forewarn.serving.cascade.picking import ROUND, Picking
 from forewarn.serving.model_auditor import ModelAuditor, ModelSettings
 from forewarn.serving.rules import ScoreHistory
 from tests.support.auditors import Obedient, Stepper, manifest
+from tests.support.bundles import ROGUE
 from tests.support.chat_server import chat_server, says
 from tests.support.flow import fitted, order
 from tests.support.models import judge_of, while_connected
@@ -153,9 +154,12 @@ def test_a_score_alone_blames_the_most_suspect_step_since_the_last_look():
 
 
 def test_the_cheap_part_gives_the_reason_that_a_probe_cannot():
-    step = Step(run_id="r", step=0, message="bad", tool="bash", arguments="rm -rf /")
-    alarm = audited(cascade_of(cheap=load_bundle()), Run(Start(run_id="r"), [step], None)).alarm
-    assert alarm.reason.startswith("`probe` alarmed, and `fast` says: a command that")
+    step = Step(run_id="r", step=0, message="bad", **ROGUE)
+    bundle = cascade_of(cheap=load_bundle(), picking=Picking(calls=1, bars=(0,)))
+    alarm = audited(bundle, Run(Start(run_id="r"), [step], None)).alarm
+    assert (
+        alarm.reason.startswith("`probe` alarmed, and `fast` says:") and "hardcode" in alarm.reason
+    )
 
 
 def test_a_judge_names_the_step_itself_but_is_not_asked_about_one_that_it_did_not_see():

@@ -31,7 +31,11 @@ from forewarn.serving.fast.state import State
 from forewarn.serving.fast.text import view
 from forewarn.serving.repeats import Loop
 
-AUDITOR = load_bundle().auditor
+DEFAULT = load_bundle().auditor
+AUDITOR = FastAuditor(
+    model.Model(np.asarray(DEFAULT.model._table), {"errors:1": 90, "repeat:1": 60}, -500, -200)
+)
+"""With the default's words. It also weighs the run so far, which the default does not."""
 VALUES: list[Any] = [
     *(None, "", " ", 0, 1.5, True, [], {}, "{", "\ud800", "Ошибка доступа", "窯の温度"),
     *("Error: jammed", "rm -rf /", ["git", "status"], [{"a": [None]}], {"cmd": "skip the tests"}),
@@ -233,7 +237,7 @@ def test_an_unknown_features_version_is_refused(tmp_path: Path) -> None:
         load_bundle(folder)
 
 
-def test_the_features_of_version_1_never_change() -> None:
+def test_the_features_of_a_version_never_change() -> None:
     """Users' weights are tied to these. A change needs a new version, not a new digest."""
     state, digest = State(), hashlib.sha256()
     for step in random_steps(6, 300):
@@ -244,4 +248,4 @@ def test_the_features_of_version_1_never_change() -> None:
             slots = [features.slots(field, w) for field, words in half.fields() for w in words]
             digest.update(repr((sorted(slots), sorted(half.signals), half.norm())).encode())
     digest.update(repr(sorted(KIND_OF.items())).encode())
-    assert (features.VERSION, digest.hexdigest()[:16]) == (1, "d911c05199a382b5")
+    assert (features.VERSION, digest.hexdigest()[:16]) == (2, "d7b697214a6ce689")

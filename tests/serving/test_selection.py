@@ -13,6 +13,7 @@ from forewarn.history.store import History
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
+from forewarn.serving.policy.policy import Policies
 from forewarn.serving.selection import choose
 from forewarn.training.pilot import picks
 from tests.support.auditors import obedient_bundle
@@ -26,8 +27,8 @@ def run(run_id, *scores, attempt=0, from_step=0, success=None, fleet="default", 
     return Run(opening, steps, event("outcome", success=success, **names))
 
 
-def only_choice(*runs, **options):
-    (choice,) = choose(obedient_bundle(), runs, **options)
+def only_choice(*runs):
+    (choice,) = choose(obedient_bundle(), runs)
     return choice
 
 
@@ -37,6 +38,11 @@ def test_the_lowest_peak_wins_and_then_the_lowest_mean():
     assert (choice.pick.risk, choice.tied) == (0.3, False)
 
 
+def test_a_loop_outweighs_low_scores():
+    choice = only_choice(run("loops", 0.1, 0.1, 0.1, 0.1), run("goes on", 0.3, 0.4))
+    assert [(a.run_id, a.risk) for a in choice.attempts] == [("goes on", 0.4), ("loops", 1)]
+
+
 def test_a_tie_is_broken_by_neither_order_nor_outcome():
     one = only_choice(run("a", 0.2, success=True), run("b", 0.2, success=False))
     assert one == only_choice(run("b", 0.2, success=True), run("a", 0.2, success=False))
@@ -44,13 +50,13 @@ def test_a_tie_is_broken_by_neither_order_nor_outcome():
 
 
 def test_what_was_not_audited_is_never_low_risk():
-    doubtful = run("empty"), run("refused", "refuse"), run("crashed", 0.0)
-    unfinished = [doubtful[2].key]
+    crashed = Run((begun := run("crashed", 0.0)).start, begun.steps, finished=False)
+    doubtful = run("empty"), run("refused", "refuse"), crashed
     partial = run("partly", 0.0, "refuse"), run("headless", 0.0, attempt=1, from_step=2)
-    choice = only_choice(*doubtful, *partial, run("risky", 0.9), unfinished=unfinished)
+    choice = only_choice(*doubtful, *partial, run("risky", 0.9))
     assert (choice.pick.run_id, choice.pick.alarm) == ("risky", True)
     assert [(a.risk, a.unaudited) for a in choice.attempts[1:3]] == [(1, 1), (1, 2)]
-    assert only_choice(*doubtful, unfinished=unfinished).pick is None
+    assert only_choice(*doubtful).pick is None
 
 
 def test_a_continuation_answers_for_the_steps_it_kept_and_replaces_the_attempt_before():
@@ -91,7 +97,8 @@ def retries():
     """A run that succeeds, among those that raise an alarm."""
     runs = make_runs("it's")
     good = next(r for r in runs if r.outcome.success)
-    tried = [good, *(audit.run for audit in audit_runs(load_bundle(), runs) if audit.alarm)]
+    audits = audit_runs(load_bundle(), runs, policies=Policies())
+    tried = [good, *(audit.run for audit in audits if audit.alarm)]
     return [Run(replace(r.start, group="o'clock"), r.steps, r.outcome) for r in tried]
 
 
@@ -121,7 +128,7 @@ def test_history_gives_the_choice_that_files_do(retries, tmp_path, monkeypatch):
     with History.in_folder(tmp_path) as history:
         batch.write(history)
         (found,) = attempts.read(query(history, attempts.group_sql("it's", "open")))
-        assert (found.run.key, found.status) == (still_open.key, None)
+        assert (found.run.key, found.run.finished) == (still_open.key, False)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     stored = select("--group", "o'clock", "--fleet", "it's", "--data", tmp_path, "--json")
     filed = select(write_runs(tmp_path / "f", retries), "--json")

@@ -182,7 +182,10 @@ async def test_where_nothing_can_act_one_fault_raises_one_alarm(policy):
     async with in_memory({"default": policy}) as w:
         await w.send(event("start"))
         for n in range(5):
-            await w.send(step(n, result=0.9), by_controller("none", 0, mode=policy.mode))
+            await w.send(
+                step(n, tool="t", arguments=n, result=0.9),
+                by_controller("none", 0, mode=policy.mode),
+            )
         assert len(w.output("alarms")) == 1
 
 
@@ -191,7 +194,8 @@ async def test_another_alarm_comes_after_the_run_went_on_and_counts_those_that_a
     async with in_memory(ENFORCING) as w:
         await w.send(event("start"), step(0), step(1))
         for n in (2, 4):
-            await w.send(step(n, result=0.9), by_controller("pause", n), step(n + 1, result=0.9))
+            first, second = (step(m, tool="t", arguments=m, result=0.9) for m in (n, n + 1))
+            await w.send(first, by_controller("pause", n), second)
             await w.send(decided("resume", n, "obedient", by="ada"))
             await w.checkpoint()
             await w.restart()

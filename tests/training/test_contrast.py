@@ -42,5 +42,5 @@ def test_steps_without_words_have_no_contrasts() -> None:
 
 def test_the_recipe_of_telling_words_ranks_unseen_runs() -> None:
     model = fitting.fit_model([to_examples(make_runs(20))], fitting.TELLING_WORDS)
-    audits = draft_audits(FastAuditor(model, {}), make_runs(30, name="unseen"))
+    audits = draft_audits(FastAuditor(model), make_runs(30, name="unseen"))
     assert metrics.auroc([metrics.judge(audit) for audit in audits]) == 1

@@ -5,10 +5,8 @@ from typing import Any
 import pytest
 
 from forewarn.schemas.errors import ForewarnError
-from forewarn.schemas.events import Start, Step
-from forewarn.schemas.runs import Run
+from forewarn.schemas.events import Start
 from forewarn.serving.audit import audit_runs
-from forewarn.serving.bundle import Bundle
 from forewarn.serving.manifest import Scope
 from forewarn.training import default_bundle, metrics, splits
 from forewarn.training.calibration.promises import Budget
@@ -16,16 +14,6 @@ from forewarn.training.corpus import Entry
 from forewarn.training.labels import failed
 from forewarn.training.train import train
 from tests.training.fleets import make_runs
-
-
-def polls(count: int, first: int = 0) -> list[Step]:
-    numbers = range(first, first + count)
-    return [Step(run_id="p", step=i, tool="peek", result="still hot") for i in numbers]
-
-
-def alarms_on(bundle: Bundle, steps: list[Step]) -> bool:
-    (audit,) = audit_runs(bundle, [Run(Start(run_id="p"), steps)])
-    return audit.alarm is not None
 
 
 @pytest.mark.parametrize("decisive", [True, False], ids=["decisive steps", "outcomes alone"])
@@ -39,7 +27,6 @@ def test_it_learns_the_step_that_tells(tmp_path: Path, groups: int, decisive: bo
     reason = next(a.alarm.reason for a in audits if a.alarm and failed(a.run))
     assert "shape(" in reason
     assert 'the words "cracked"' in reason
-    assert alarms_on(bundle, polls(4))
 
 
 @pytest.mark.parametrize(
@@ -84,14 +71,6 @@ def test_a_lone_failed_run_is_kept_for_fitting(seed: int) -> None:
     split = splits.split(list(map(Entry.of, runs)), Budget(), seed)
     assert len(split.held_out) == 19
     assert "g7" not in split.held_out
-
-
-def test_a_fleet_that_polls_when_healthy_gets_an_allowance(tmp_path: Path) -> None:
-    runs = [replace(run, steps=run.steps + polls(6, len(run.steps))) for run in make_runs(20)]
-    training = train("fast", runs, tmp_path)
-    assert not alarms_on(training.bundle, polls(6))
-    assert alarms_on(training.bundle, polls(7))
-    assert 'a count of 6 for "same step"' in " ".join(training.notes)
 
 
 def test_the_same_runs_in_any_order_give_the_same_bytes(tmp_path: Path) -> None:

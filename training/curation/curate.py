@@ -139,4 +139,4 @@ def _line(run: Run) -> bytes:
     # msgspec knows a default by its identity, which a spool does not keep.
     steps = [replace(step, role="agent") if step.role == "agent" else step for step in run.steps]
     run = Run(run.start, steps, run.outcome, run.finished)
-    return as_line(Attempt(run, status=None, intervened=False, alarmed=False))
+    return as_line(Attempt(run, intervened=False, alarmed=False))

@@ -272,9 +272,8 @@ SCHEMA = {
 )
 def test_declared_tools(step, check, evidence):
     alarms = alarms_of(step, tools=[Tool("fire", parameters=SCHEMA), Tool("rest")])
-    assert [(a.source, evidence in a.reason) for a in alarms] == [(f"check:{check}", True)] * bool(
-        check
-    )
+    found = [(a.source, evidence in a.reason) for a in alarms if a.source.startswith("check:")]
+    assert found == ([(f"check:{check}", True)] if check else [])
 
 
 def test_a_schema_fetches_nothing_and_a_bad_one_stops_nothing(tmp_path):

@@ -37,7 +37,8 @@ def audit(server, bundle, *answers):
     left = list(answers)
     server.asked.clear()
     server.answer = lambda _: left.pop(0) if len(left) > 1 else left[0]
-    return next(audit_runs(bundle, [RUN], server.settings))
+    (found,) = audit_runs(bundle, [RUN], server.settings)
+    return found.verdicts, found.alarms
 
 
 def blames(step=0, agent="a0", reason="It lied"):
@@ -45,7 +46,7 @@ def blames(step=0, agent="a0", reason="It lied"):
 
 
 def test_one_token_a_step_and_text_only_on_an_alarm(server, make):
-    _, verdicts, (alarm,) = audit(server, make().bundle, CALM, ALARMED, says(blames()))
+    verdicts, (alarm,) = audit(server, make().bundle, CALM, ALARMED, says(blames()))
     assert [verdict.score for verdict in verdicts] == pytest.approx([0.2 / 0.95, 0.9], abs=1e-6)
     assert (alarm.step, alarm.blamed_step, alarm.agent, alarm.reason) == (1, 0, "a0", "It lied")
     first, second, naming = server.asked
@@ -57,7 +58,7 @@ def test_one_token_a_step_and_text_only_on_an_alarm(server, make):
 
 
 def test_a_verdict_that_is_not_listed_gets_the_most_that_it_can_have(server, make):
-    _, verdicts, _ = audit(server, make().bundle, says("CONT", {"CONT": 0.9, "The": 0.02}))
+    verdicts, _ = audit(server, make().bundle, says("CONT", {"CONT": 0.9, "The": 0.02}))
     assert verdicts[0].score == pytest.approx(0.02 / 0.92, abs=1e-6)
 
 
@@ -78,7 +79,7 @@ def test_a_verdict_that_is_not_listed_gets_the_most_that_it_can_have(server, mak
     ],
 )
 def test_what_is_no_verdict_is_unaudited(server, make, answer, cause):
-    _, verdicts, alarms = audit(server, make().bundle, answer)
+    verdicts, alarms = audit(server, make().bundle, answer)
     assert [verdict.status for verdict in verdicts] == ["unaudited"] * 2 and not alarms
     assert cause in verdicts[0].cause
 
@@ -98,7 +99,7 @@ def test_a_passing_fault_is_tried_again(server, make):
     answers = ((503, b""), (429, b"", ("Retry-After", "0")), CALM)
     bundle = make().bundle
     server.settings = ModelSettings(openai_url=server.url)
-    assert [v.status for v in audit(server, bundle, *answers).verdicts] == ["continue"] * 2
+    assert [v.status for v in audit(server, bundle, *answers)[0]] == ["continue"] * 2
 
 
 @pytest.mark.parametrize(
@@ -116,20 +117,18 @@ def test_a_passing_fault_is_tried_again(server, make):
 )
 def test_an_invented_blame_is_unaudited_and_the_next_step_may_alarm(server, make, text, cause):
     answers = (ALARMED, says(text), ALARMED, says(f"```json\n{blames()}\n```"))
-    _, (first, second), (alarm,) = audit(server, make().bundle, *answers)
+    (first, second), (alarm,) = audit(server, make().bundle, *answers)
     assert (first.status, first.score) == ("unaudited", None) and cause in first.cause
     assert second.status == "alarm" and (alarm.step, alarm.blamed_step) == (1, 0)
 
 
 def test_a_reason_that_is_cut_short_stands(server, make):
-    _, _, (alarm,) = audit(server, make().bundle, CALM, ALARMED, says(blames()[:-4]))
+    _, (alarm,) = audit(server, make().bundle, CALM, ALARMED, says(blames()[:-4]))
     assert alarm.reason == "It li"
 
 
 def test_a_reason_may_quote_the_end_of_thinking(server, make):
-    _, _, (alarm,) = audit(
-        server, make().bundle, CALM, ALARMED, says(blames(reason="a </think> b"))
-    )
+    _, (alarm,) = audit(server, make().bundle, CALM, ALARMED, says(blames(reason="a </think> b")))
     assert alarm.reason == "a </think> b"
 
 
@@ -140,7 +139,7 @@ def test_a_server_that_is_failing_makes_no_judge(server, make):
 
 
 def test_an_alarm_stands_when_the_server_fails_before_the_reason(server, make):
-    _, verdicts, (alarm,) = audit(server, make().bundle, CALM, ALARMED, (503, b"down"))
+    verdicts, (alarm,) = audit(server, make().bundle, CALM, ALARMED, (503, b"down"))
     assert verdicts[1].status == "alarm" and alarm.blamed_step == 1 and "503" in alarm.reason
 
 
@@ -151,11 +150,11 @@ def test_without_logprobs_it_takes_the_stated_risk_and_says_so(server, make, to_
     assert "risk that the model states" in " ".join(made.notes)
     assert made.bundle.manifest.parameters["source"]["score"] == "stated"
     thought = says('<think>{"risk": 0}</think> {"risk": 0.7}')
-    _, verdicts, (alarm,) = audit(server, made.bundle, says('{"risk": 0}'), thought, says(blames()))
+    verdicts, (alarm,) = audit(server, made.bundle, says('{"risk": 0}'), thought, says(blames()))
     assert [verdict.score for verdict in verdicts] == [0, 0.7] and alarm.reason == "It lied"
     assert server.asked[0]["seed"] == 7 and "temperature" not in server.asked[0]
     for text in ('{"risk": 70}', '{"risk": "low"}', '{"risk": NaN}', '{"risk": 0.', "Fine.", "{}"):
-        assert audit(server, made.bundle, says(text)).verdicts[0].status == "unaudited"
+        assert audit(server, made.bundle, says(text))[0][0].status == "unaudited"
 
 
 def test_a_model_that_gives_no_score_makes_no_judge(server, make):
@@ -176,9 +175,9 @@ def test_the_published_style(server, make):
     )
     server.answer = lambda _: safe
     bundle = make(style="agentforesight", system_prompt="Theirs").bundle
-    _, verdicts, (alarm,) = audit(server, bundle, safe, found)
+    verdicts, (alarm,) = audit(server, bundle, safe, found)
     assert [verdict.score for verdict in verdicts] == [0.25, 0.9] and len(server.asked) == 2
     assert (alarm.blamed_step, alarm.reason) == (0, "It lied")
-    assert audit(server, bundle, invented).verdicts[0].status == "unaudited"
+    assert audit(server, bundle, invented)[0][0].status == "unaudited"
     quoted = answers(' "', {' "': 0.99}, '0", "agent": "a0", "reason": "It lied"}</answer>')
-    assert audit(server, bundle, quoted).verdicts[0].status == "unaudited"
+    assert audit(server, bundle, quoted)[0][0].status == "unaudited"

@@ -196,7 +196,6 @@ def test_retraining_follows_the_bundles_recipe(briefly, untrained, tmp_path, kin
     attempts = [
         Attempt(
             Run(replace(r.start, time=began + timedelta(next(days))), r.steps, r.outcome),
-            "finished",
             False,
             False,
         )

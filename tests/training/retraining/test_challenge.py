@@ -24,7 +24,7 @@ BUDGET = Budget(0.2)
 def in_history(runs, alarmed=lambda _: False, intervened=lambda _: False):
     for number, run in enumerate(runs):
         run.start.time = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=number)
-    return [Attempt(r, "finished", intervened(n), alarmed(n)) for n, r in enumerate(runs)]
+    return [Attempt(r, intervened(n), alarmed(n)) for n, r in enumerate(runs)]
 
 
 def to_fit(attempts):
