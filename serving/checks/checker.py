@@ -22,7 +22,16 @@ _SLEEP_BYTES = 120
 class Checker:
     """It holds digests, words with digits in them, and short quotes."""
 
-    __slots__ = ("_ending", "_fruitless", "_known", "_loops", "_streak", "_tools", "_written")
+    __slots__ = (
+        "_ending",
+        "_fruitless",
+        "_known",
+        "_loops",
+        "_streak",
+        "_tools",
+        "_unanswered",
+        "_written",
+    )
 
     def __init__(self, start: Start | None) -> None:
         self._loops, self._known = Loops(), Known()
@@ -32,6 +41,8 @@ class Checker:
         """A call in a message. Some frameworks do make those, so the next step decides."""
         self._ending: Hit | tuple[int, str] | None = None
         """Of the last step: its error, or its number and the end of its words."""
+        self._unanswered: Hit | None = None
+        """Of a last call whose error was transient, and so no answer for the agent to pass on."""
         self._fruitless: tuple[int, int, str] | None = None
         """The last calls that found nothing: how many, the first, and a quote of the last."""
         if start is None or not start.task:
@@ -75,6 +86,8 @@ class Checker:
             return [self._written]
         if ending and (hit := words.plan(*ending)):
             return [hit]
+        if self._unanswered:
+            return [self._unanswered]
         if self._fruitless and self._fruitless[0] >= FRUITLESS_CALLS:
             count, first, quote = self._fruitless
             reason = f"the run ended after {count} calls in a row that found nothing, {quote}"
@@ -82,7 +95,7 @@ class Checker:
         return ()
 
     def _after_call(self, step: Step, arguments: Any, hits: list[Hit | None]) -> None:
-        self._written = self._ending = None
+        self._written = self._ending = self._unanswered = None
         # Without a tool, the words are the action.
         call = call_text(step.tool or "", arguments if step.tool else step.message or step.thought)
         text = b"" if step.result is None else text_of(step.result)
@@ -118,6 +131,7 @@ class Checker:
         elif self._tools is None:
             hits.append(tools.refused_tool(step, text))
         self._ending = Hit("ended-on-error", step.step, f"the run ended on a failed call, {quote}")
+        self._unanswered = self._ending if result == "transient" else None
 
     def _after_words(self, step: Step, text: str, by_user: bool, hits: list[Hit | None]) -> None:
         hits.append(self._loops.after_words(step, text, by_user))
@@ -126,7 +140,7 @@ class Checker:
         ):
             hits.append(self._written)
         if by_user:
-            self._streak = self._written = self._ending = self._fruitless = None
+            self._streak = self._written = self._ending = self._fruitless = self._unanswered = None
         else:
             self._written = words.written_call(step, text, self._tools or ())
             self._ending = step.step, text[-words.ENDING_CHARACTERS :]

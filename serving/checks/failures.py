@@ -5,6 +5,7 @@ from zlib import crc32
 from forewarn.schemas.events import Step
 from forewarn.serving.checks.loops import POLLS
 from forewarn.serving.checks.names import Hit, span
+from forewarn.serving.checks.noise import is_still_going
 from forewarn.serving.checks.results import WORD_BYTES, Result
 from forewarn.serving.quotes import quote_result, quote_step
 
@@ -42,9 +43,10 @@ class Streak:
         if result == "failed":
             self._hard += 1
             self._similar, self._kind = self._similar + 1 if kind == self._kind else 1, kind
-        slept, self.slept = self.slept or b"sleep" in call, False
-        if times > 1:  # with a sleep between the tries, it waits for something to come up
-            limit = POLLS if slept else SAME_CALL_TRANSIENT if result == "transient" else SAME_CALL
+        waits = self.slept or b"sleep" in call or (result == "transient" and is_still_going(error))
+        self.slept = False
+        if times > 1:
+            limit = POLLS if waits else SAME_CALL_TRANSIENT if result == "transient" else SAME_CALL
             if times < limit:
                 return None
             reason = f"the same call failed {times} times, {span(first, step.step)}: "

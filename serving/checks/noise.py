@@ -36,7 +36,7 @@ _WAITING_CALL = re.compile(rb"\bsleep\W{1,2}\d|^\w*(?:poll|wait)|\"(?:chars|inpu
 _STILL_GOING = re.compile(
     rb"\b(?:running|pending|in.?progress|queued|processing|waiting|starting|not (?:yet|ready|done)"
     rb"|(?:build|deploy|provision|creat|initiali[sz]|index|upload|updat|execut|work)ing"
-    rb"|containercreating|scheduled|submitted|try again|no new output|still)\b"
+    rb"|containercreating|scheduled|submitted|no new output|still)\b"
     rb"|\"(?:done|ready|finished|completed?)\": ?false"
 )
 _WENT_WRONG = re.compile(rb"\b(?:failed|failures?|error)\b(?!\W{1,3}(?:null|none|false|0)\b)")
@@ -69,6 +69,10 @@ def is_sleep(tool: str, arguments: Any) -> bool:
     return _is_sleep_tool(tool) is not None
 
 
+def is_still_going(status: bytes) -> bool:
+    return len(status) < _STATUS_BYTES and _STILL_GOING.search(status.lower()) is not None
+
+
 def is_waiting(call: bytes, result: Any) -> bool:
     """Whether a call that repeats is a poll: it sleeps, or says that a job is still going."""
     if _WAITING_CALL.search(call[:_READ_BYTES].lower()):
@@ -76,6 +80,6 @@ def is_waiting(call: bytes, result: Any) -> bool:
     status = text_of(result).lower()
     return (
         len(status) < _STATUS_BYTES
-        and _STILL_GOING.search(status) is not None
+        and (is_still_going(status) or b"try again" in status)
         and _WENT_WRONG.search(status) is None
     )

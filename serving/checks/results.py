@@ -30,7 +30,8 @@ _OPENS_WITH_ERROR = re.compile(
 _SAYS_ERROR = re.compile(
     rb"^[^\n]*?(?:not found|no such file|(?:permission|access) denied|timed out"
     rb"|connection (?:refused|reset)|(?:service|temporarily) unavailable|too many requests"
-    rb"|rate.limit(?:ed| exc)|internal server error|bad gateway|unauthori[sz]ed|forbidden)"
+    rb"|rate.limit(?:ed| exc)|internal server error|bad gateway|unauthori[sz]ed|forbidden"
+    rb"|please retry)"
     rb"|^[\w/.-]{1,40}: [^\n]*?\b(?:cannot|invalid|missing|unrecognized|unknown|syntax error)\b"
 )
 _FAILED_FIELD = re.compile(
@@ -56,7 +57,7 @@ _TELLING = frozenset(
     b"error err fatal failed failure traceback panic invalid unable cannot can could couldn http"
     b" status returncode exit exitcode found such denied timed limit limited refused reset no"
     b" unavailable requests gateway unauthorized unauthorised forbidden missing unrecognized"
-    b" unknown ok success iserror code".split()
+    b" unknown ok success iserror code retry".split()
 )
 
 
