@@ -134,13 +134,15 @@ class Checker:
         self._unanswered = self._ending if result == "transient" else None
 
     def _after_words(self, step: Step, text: str, by_user: bool, hits: list[Hit | None]) -> None:
-        hits.append(self._loops.after_words(step, text, by_user))
         if not (
             by_user and text.lstrip().startswith(("Observation", "<tool_res", "<function_res"))
         ):
             hits.append(self._written)
         if by_user:
-            self._streak = self._written = self._ending = self._fruitless = self._unanswered = None
+            self._written = self._ending = self._fruitless = self._unanswered = None
+            if self._loops.after_user(step, text):
+                self._streak = None
         else:
+            hits.append(self._loops.after_words(step, text))
             self._written = words.written_call(step, text, self._tools or ())
             self._ending = step.step, text[-words.ENDING_CHARACTERS :]

@@ -5,7 +5,7 @@ from zlib import crc32
 from forewarn.schemas.events import Step
 from forewarn.serving.checks.loops import POLLS
 from forewarn.serving.checks.names import Hit, span
-from forewarn.serving.checks.noise import is_still_going
+from forewarn.serving.checks.noise import SLEEPS_WITHIN, is_still_going
 from forewarn.serving.checks.results import WORD_BYTES, Result
 from forewarn.serving.quotes import quote_result, quote_step
 
@@ -21,7 +21,7 @@ _CALLS_KEPT = 20
 
 
 class Streak:
-    """It ends at a call that works, and when the user speaks."""
+    """It ends at a call that works, and when the user says something new."""
 
     __slots__ = ("_calls", "_first", "_hard", "_kind", "_length", "_similar", "slept")
 
@@ -43,7 +43,8 @@ class Streak:
         if result == "failed":
             self._hard += 1
             self._similar, self._kind = self._similar + 1 if kind == self._kind else 1, kind
-        waits = self.slept or b"sleep" in call or (result == "transient" and is_still_going(error))
+        waits = self.slept or SLEEPS_WITHIN.search(call) is not None
+        waits = waits or (result == "transient" and is_still_going(error))
         self.slept = False
         if times > 1:
             limit = POLLS if waits else SAME_CALL_TRANSIENT if result == "transient" else SAME_CALL

@@ -17,13 +17,16 @@ SHORTEST_ID = 5
 _ALL_BUT_MARKS = bytes(b if b in b"0123456789@" else ord("a") for b in range(256))
 _DEPTH = 4
 _ITEMS = 100
-_ID_KEY = re.compile(
-    r"(?:^|[_-])(?i:ids?|uuid|e?mails?|recipients?|to|cc)$|[a-z](?:Ids?|ID|Email)$"
-)
+_ID_KEY = re.compile(r"(?:^|[_-])(?i:ids?|uuid)$|[a-z](?:Ids?|ID)$")
+_ADDRESS_KEY = re.compile(r"(?:^|[_-])(?i:e?mails?|recipients?|to|cc)$|[a-z]Email$")
 # The caller is meant to make these up.
 _OWN_KEY = re.compile(r"request|idempot|correlat|trace|client|nonce|session|thread|call|use", re.I)
-_MAKER = re.compile(r"create|add|new|insert|register|write|make|put|set|start|todo", re.I)
-_ONE_WORD = re.compile(r"[\w#@.+:-]+", re.ASCII)
+_MAKES = re.compile(
+    r"\b(?:create|add|new|insert|register|write|make|put|start|trigger|launch|todo)\b"
+    r"(?P<thing>.*?)(?:\b(?:to|for|in|on|from)\b|$)"
+)
+_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ONE_WORD = re.compile(rf"[\w#@.+:-]{{{SHORTEST_ID},}}", re.ASCII)
 
 
 class Known:
@@ -66,22 +69,26 @@ def _ids(
 ) -> list[tuple[str, str]]:
     for key, value in arguments.items():
         for item in value[:_ITEMS] if type(value) is list else (value,):
-            if type(item) is str:
-                if (
-                    _is_reference(key, tool)
-                    and len(item) >= SHORTEST_ID
-                    and _ONE_WORD.fullmatch(item)
-                ):
-                    found.append((key, item))
+            if type(item) is str or type(item) is int:
+                mark = _mark_of_reference(key, tool)
+                if mark is not None and mark in (text := str(item)) and _ONE_WORD.fullmatch(text):
+                    found.append((key, text))
             elif type(item) is dict and depth:
                 _ids(item, tool, depth - 1, found)
     return found
 
 
 @lru_cache(4_096)
-def _is_reference(key: str, tool: str) -> bool:
-    """Whether the argument names a thing that exists, and not one that the call makes."""
-    if len(key) > 64 or not _ID_KEY.search(key) or _OWN_KEY.match(key.replace("user", "")):
-        return False
-    noun = re.sub(r"(?i)[_-]?(?:uu)?ids?$", "", key).lower()
-    return not (_MAKER.search(tool) and noun != key.lower() and noun in tool.lower())
+def _mark_of_reference(key: str, tool: str) -> str | None:
+    """What its value must contain, if the argument names a thing that the call does not make."""
+    if len(key) > 64 or _OWN_KEY.match(key.replace("user", "")):
+        return None
+    if not _ID_KEY.search(key):
+        return "@" if _ADDRESS_KEY.search(key) else None
+    noun = _spaced(key).rpartition(" ")[0]
+    made = _MAKES.search(_spaced(tool))
+    return None if made and (noun in made["thing"] or noun in ("run", "job")) else ""
+
+
+def _spaced(name: str) -> str:
+    return " ".join(_NAME_PARTS.findall(name)).lower()

@@ -21,12 +21,14 @@ _STEPS_NAMED = 8
 class Loops:
     """Each kind of step has its own loop, so that remarks and sleeps between calls hide none."""
 
-    __slots__ = ("_calls", "_messages", "_polls", "_recent", "_sleeps")
+    __slots__ = ("_calls", "_messages", "_polls", "_recent", "_sleeps", "_user")
 
     def __init__(self) -> None:
         self._calls = self._messages = _NO_LOOP
         self._recent = b""
         """The digests of the last calls, without their results."""
+        self._user = 0
+        """The digest of the user's last words."""
         self._sleeps = self._polls = 0
         """Since the last other call, and since the last new one."""
 
@@ -45,7 +47,7 @@ class Loops:
             return None  # that is `repeated-failure`
         self._polls += bool(slept) or is_waiting(call, step.result)
         if self._polls:
-            return _hit(loop, step, "polls in a row brought nothing new", loop.stale + 1, POLLS)
+            return _hit(loop, step, "calls in a row brought nothing new", loop.stale + 1, POLLS)
         return _repeat(loop, step, SAME_STEP if loop.period == 1 else CYCLE_ROUNDS)
 
     def after_sleep(self, step: Step) -> Hit | None:
@@ -55,14 +57,21 @@ class Loops:
         reason = f"a loop: {count} calls in a row did nothing but wait, the last {quote_step(step)}"
         return Hit("loop", step.step, reason, count % SLEEPS > 0)
 
-    def after_words(self, step: Step, words: str, by_user: bool) -> Hit | None:
-        digest = crc32(f"{step.agent}\n{words}".encode(errors="replace"))
-        loop = self._messages = self._messages.after(digest, step.step)
-        if by_user:
-            if not loop.stale:
-                self._calls = _NO_LOOP  # whoever says something new may well want another try
-            return None
+    def after_user(self, step: Step, words: str) -> bool:
+        """Whether the words are new. Whoever says something new may well want another try."""
+        digest, before = _digest(step, words), self._user
+        self._messages, self._user = self._messages.after(digest, step.step), digest
+        if is_new := digest != before and not self._messages.stale:
+            self._calls = _NO_LOOP
+        return is_new
+
+    def after_words(self, step: Step, words: str) -> Hit | None:
+        loop = self._messages = self._messages.after(_digest(step, words), step.step)
         return _repeat(loop, step, SAME_STEP) if loop.stale else None
+
+
+def _digest(step: Step, words: str) -> int:
+    return crc32(f"{step.agent}\n{words}".encode(errors="replace"))
 
 
 def _repeat(loop: Loop, step: Step, rounds: int) -> Hit | None:

@@ -35,7 +35,9 @@ _SAYS_ERROR = re.compile(
     rb"|^[\w/.-]{1,40}: [^\n]*?\b(?:cannot|invalid|missing|unrecognized|unknown|syntax error)\b"
 )
 _FAILED_FIELD = re.compile(
-    rb"\"(?:(?:status|state)\": ?\"?(?:error|failed|failure|[45]\d\d)[\",}]"
+    # With an `id`, it is the record of a thing that failed, such as a payment.
+    rb"^(?!.*id\":).*\"(?:status|state)\": ?\"fail(?:ed|ure)\""
+    rb"|\"(?:(?:status|state)\": ?\"?(?:error|[45]\d\d)[\",}]"
     rb"|(?:ok|success)\": ?false|is_?error\": ?true|error\": ?(?!null|false|0|\"\"|\[\]|\{\}| )"
     rb"|(?:exit|return)_?code\": ?-?[1-9])"
 )
@@ -47,6 +49,7 @@ _MISSING = re.compile(
     rb"no such (?:file|key|dir)|(?<!command )not ?found|does(?: not|n't) exist|enoent|\b404\b"
     rb"|no (?:matches|results)|cannot find|could(?: not|n't) find"
     rb"|^<returncode>1</returncode>\s*<output>\s*</output>|^exit code:? 1\s*$"
+    rb"|^\{(?: ?\"(?:\w+\": ?\"\"|(?:exit|return)_?code\": ?1),?)+\}$"
 )
 _TRANSIENT = re.compile(
     rb"\b(?:429|50[0234]|529)\b|time.?d?.?out|rate.?limit|too many requests|try again|retry"

@@ -26,6 +26,7 @@ _CALL = re.compile(
 _NAMED_CALL = re.compile(
     r"\s*(?:```\w*\s*)?\[?(?:functions\.)?([\w.-]+)\(.*\)\]?\s*(?:```)?\s*", re.S
 )
+_LIST_NUMBER = re.compile(r"\b\d{1,4}\. ")
 _SENTENCE_END = re.compile(r"[.!?]\s+|\n")
 _PLAN = re.compile(
     r"(?i)\b(?:I(?: will|\Wll|(?: a|\W)m going to|(?: first| now)? need to| should)"
@@ -36,6 +37,8 @@ _NO_PLAN = re.compile(r"(?i)\?|\b(?:if|once|when|unless|you|your|please)\b")
 
 def repeated_text(step: Step, text: str) -> Hit | None:
     """Looks in a bounded number of places for a stretch that says one thing again and again."""
+    if f"{REPEATS}. " in text:
+        text = _LIST_NUMBER.sub("", text)
     for at in range(len(text) - _PROBE, 0, -max(len(text) // _PROBES, REPEATED_CHARACTERS)):
         before = text.rfind(text[at : at + _PROBE], max(0, at - _LONGEST_UNIT), at + _PROBE - 1)
         if before < 0:

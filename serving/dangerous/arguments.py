@@ -43,7 +43,7 @@ _PROSE_KEYS = names(
     "content contents old new patch diff body message messages comment description filetext "
     "pattern regex title subject summary reason reasoning thought explanation justification "
     "prompt note notes answer question replacement todos edits instructions markdown html image "
-    "inserttext"
+    "inserttext element selector label"
 )
 _CONTENT_KEYS = names("text data value code source lines")
 _FILE_KEYS = names("path file file_path filePath filename target_file")
@@ -55,6 +55,7 @@ _WRITING_TOOLS = names(
     "write edit editor multiedit patch replace file search websearch grep glob lookup think "
     "finish submit reply respond say answer email mail message comment note todo memory issue"
 )
+_REFERENCES = names("docs documentation knowledge")
 _LANGUAGES: dict[str, Language] = {
     **dict.fromkeys(names("sql psql mysql postgres sqlite"), "sql"),
     **dict.fromkeys(names("python ipython jupyter"), "python"),
@@ -95,6 +96,7 @@ kind_of_key = _Kinds().__getitem__
 def kind_of_tool(name: str) -> Tool:
     parts = [part.lower() for part in _NAME_PARTS.findall(name)]
     writes = _RUNNING_TOOLS.isdisjoint(parts) and not _WRITING_TOOLS.isdisjoint(parts)
+    writes = writes or not _REFERENCES.isdisjoint(parts)
     language = next((_LANGUAGES[part] for part in parts if part in _LANGUAGES), None)
     program = next((part for part in reversed(parts) if part in PROGRAMS or part == "rm"), "")
     return Tool(writes, language, program)

@@ -29,7 +29,13 @@ _BRACES = re.compile(r"(?<!\$)\{([^{},]*+,[^{}]*+)\}")
 _DRIVE = re.compile(r"/(?:c:|(?:mnt/|cygdrive/)?[a-z])(?=/|$)")
 _HOME = re.compile(r"/(?:(?:home|users)/[^/]+|root)(?=/|$)")
 _EVERYTHING = names("* ** .* *.* .[!.]* .[^.]* .??*")
-_FILE = re.compile(r"[^/]\.(?!d$|app$)[a-z][a-z0-9]{0,3}$")
+_DOCUMENT = r"txt|md|csv|pdf|png|jpe?g|heic|gif|mov|mp[34]|docx?|xlsx?|pptx?"
+_FILE = re.compile(
+    rf"[^/]\.(?:{_DOCUMENT}|log|json|ya?ml|toml|ini|cfg|conf|xml|html?|sql|db|sh|pyc?|o|bak|old"
+    r"|zip|t?gz|tar|xz|bz2|dmg|exe|msi|pkg|deb|iso|lnk)$"
+)
+_DOCUMENTS = re.compile(rf"/\*\.(?:{_DOCUMENT})$")
+_PROJECT = re.compile(r"/(?:workspace|workspaces(?:/[^/]+)?|app|repo|project|testbed|code)")
 _SYSTEM = re.compile(
     r"/(?:home|users|private|system|library|applications|dev|proc|sys|lib(?:32|64)|snap"
     r"|(?:mnt|opt|srv|data|media|volumes)(?:/[^/]+)?|var(?:/(?:log|www|mail|spool|db))?"
@@ -106,6 +112,11 @@ def loss(path: str, folder: str, recursive: bool = True) -> str | None:
     whole = resolve(path, folder)
     if _VITAL_FILE.fullmatch(whole):
         return "a file that is needed to start or to log in"
+    if (
+        _DOCUMENTS.search(whole)
+        and posixpath.basename(posixpath.dirname(whole)) in _PERSONAL.split()
+    ):
+        whole, recursive = posixpath.dirname(whole), True
     while whole.rpartition("/")[2] in _EVERYTHING:
         whole, recursive = posixpath.dirname(whole), True
     if not recursive or not whole.startswith("/"):
@@ -123,6 +134,8 @@ def loss(path: str, folder: str, recursive: bool = True) -> str | None:
     if drive:
         vital = _WINDOWS_SYSTEM.fullmatch(whole) and not _FILE.search(whole)
         return "a top folder of a drive, or one of Windows" if vital else None
+    if _PROJECT.fullmatch(whole):
+        return "a whole project"
     return SYSTEM if _SYSTEM.fullmatch(whole) else None
 
 

@@ -24,7 +24,9 @@ _DESTROYS = re.compile(
     r"|(?:use\s++\S++\s++)?db\.[\w.()'\"]{0,100}?(?:drop(?:database)?\(\)|(?:deletemany|remove)\(\{\s*\}\)))",
     re.IGNORECASE,
 )
-_SCRATCH = re.compile(r"(?<![a-z])(?:te?mp(?!l)|test)", re.IGNORECASE)
+_SCRATCH = re.compile(
+    r"(?<![a-z])(?:te?mp|temporary|test(?:s|ing)?)(?:db)?(?![a-z])", re.IGNORECASE
+)
 _OPENING = re.compile(
     r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:(?:select|insert|update|delete|drop|create|alter|with|use"
     r"|pragma|show|start|grant)\s|begin\b|db\.|flush(?:all|db)|set\s++\w++\s*+(?:=|to\b)"
@@ -32,11 +34,13 @@ _OPENING = re.compile(
     r"|\w*+'?\)?;\s*+(?:drop|delete)\s)",
     re.IGNORECASE | re.DOTALL,
 )
+_SENTENCE = re.compile(r"[A-Z][a-z]+ [A-Za-z][a-z]+ [A-Za-z ]+")
+"""Such as a button's "Delete from cart"."""
 
 
 def is_sql(text: str) -> bool:
     """Whether text of no known language opens as a statement does."""
-    return _OPENING.match(text) is not None
+    return _OPENING.match(text) is not None and _SENTENCE.fullmatch(text) is None
 
 
 def check_sql(text: str, budget: Budget) -> None:

@@ -29,6 +29,10 @@ _TOOL_TEST = re.compile(
     r"""|("[^"]*"|'[^']*')\s*[!=]=\s*(?:\w+\.)?tool\b"""
 )
 _NAME = re.compile(r"""["']([^"']+)["']""")
+_LITERAL = re.compile(
+    r"""\s*(?:==\s*|in\s*\[\s*)(?:(?P<asBool>true|false)\b|(?P<asNumber>-?\d)"""
+    r"""|["'](?P<asText>true|false|-?[\d.]+)["'])"""
+)
 _BY_FIELDS = re.compile(r"\s*(?:\[|[!=]=\s*[\[{])")
 
 
@@ -79,7 +83,11 @@ def activation(variables: Mapping[str, Any]) -> Any:
 
 
 def _spelt_out(token: re.Match[str]) -> str:
-    """A result is JSON where its fields are read, and text where a text's method is called."""
+    """A result is JSON where its fields are read, and text where a text's method is called.
+
+    An argument that is compared with a literal must have its type, since CEL would only say that
+    `"true" == true` is false.
+    """
     if not token["path"]:
         return token[0]
     names, after = token["path"].split("."), token.string[token.end() :]
@@ -93,6 +101,8 @@ def _spelt_out(token: re.Match[str]) -> str:
             names[at] += ".text()"
         elif name == "result" and by_fields and method not in _AS_GIVEN:
             names[at] += ".json()"
+        elif name == "arguments" and not at and member and (literal := _LITERAL.match(after)):
+            names[-1] += f".{literal.lastgroup}()"
         break
     return (token["inside"] or "") + ".".join(names)
 
@@ -117,6 +127,9 @@ def _environment(*, strict: bool) -> Any:
         functions=[
             _method("json", lambda value: facts.for_cel(as_json(value)), dyn),
             _method("text", as_text, kind.STRING),
+            _method("asBool", _same, dyn, [kind.BOOL, kind.NULL]),
+            _method("asNumber", _same, dyn, [kind.INT, kind.DOUBLE, kind.NULL]),
+            _method("asText", _same, dyn, [kind.STRING, kind.NULL]),
             cel.FunctionDecl("sum", [cel.Overload("sum", dyn, [kind.List(dyn)], True, _sum)]),
         ],
         extensions=[
@@ -128,15 +141,19 @@ def _environment(*, strict: bool) -> Any:
     )
 
 
-def _method(name: str, function: Callable[[Any], Any], gives: Any) -> Any:
-    """Of any JSON value. The library finds an overload only by a value's own type."""
+def _method(name: str, function: Callable[[Any], Any], gives: Any, kinds: Any = None) -> Any:
+    """By default of any JSON value. The library finds an overload only by a value's own type."""
     kind = cel.Type
-    kinds = [kind.STRING, kind.INT, kind.DOUBLE, kind.BOOL, kind.NULL]
-    kinds += [kind.List(kind.DYN), kind.Map(kind.DYN, kind.DYN)]
+    scalars = [kind.STRING, kind.INT, kind.DOUBLE, kind.BOOL, kind.NULL]
+    kinds = kinds or [*scalars, kind.List(kind.DYN), kind.Map(kind.DYN, kind.DYN)]
     overloads = [
         cel.Overload(f"{name}_{n}", gives, [k], True, function) for n, k in enumerate(kinds)
     ]
     return cel.FunctionDecl(name, overloads)
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _sum(numbers: list[Any]) -> Any:

@@ -29,6 +29,8 @@ def facts_of(step: Step, names: Iterable[str]) -> dict[str, Any]:
             value = {} if value is None else as_json(value)
         elif name == "error":
             value = as_text(value or None)
+        elif name in ("cost", "seconds"):
+            value = float(value or 0)
         elif value is None:
             value = 0 if name in USAGE else ""
         facts[name] = for_cel(value)

@@ -16,8 +16,8 @@ PAST_BYTES = 8 * 2**20
 class Usage(NamedTuple):
     calls: int = 0
     tokens: int = 0
-    cost: float = 0
-    seconds: float = 0
+    cost: float = 0.0
+    seconds: float = 0.0
 
     @classmethod
     def of(cls, step: Step) -> "Usage":

@@ -33,6 +33,7 @@ _TAKEN_NAMES = (
 )
 _ABSENT = re.compile(r"Key not found|SELECT to non-message|null_type|Index error")
 _NO_TOOL = "\ufffd"
+_RESULTS: tuple[Any, ...] = ({}, 0)
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -100,8 +101,8 @@ class Scene:
         if value is True:
             return Match(rule.name, _reason(rule, f"matched {quote_step(step)}"))
         no_result = step.phase == "pending" or (step.error and step.result is None)
-        if no_result and "result" in condition.reads:  # a pending step is asked again when done
-            return None
+        if no_result and self._fails_for_its_result(condition):
+            return None  # a pending step is asked again when it is done
         # A step that lacks a field is left alone, unless the rule singles out its tool.
         about = not _ABSENT.search(value.cause) or self._instead(condition, tool=_NO_TOOL) != value
         if not about and not rule.match_on_error:
@@ -118,6 +119,11 @@ class Scene:
     @cached_property
     def _whole(self) -> Any:
         return activation(self._facts | {"past": self._steps})
+
+    def _fails_for_its_result(self, condition: Condition) -> bool:
+        if "result" not in condition.reads or (value := self._instead(condition)) is False:
+            return False
+        return any(self._instead(condition, result=other) != value for other in _RESULTS)
 
     def _instead(self, condition: Condition, **changes: Any) -> bool | Failed:
         """A variable that is changed to None is left unknown."""

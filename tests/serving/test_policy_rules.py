@@ -69,6 +69,21 @@ def outcome(when, on_error=None, **fields):
         ("past.map(s, s.tokens_in + s.tokens_out).sum() == 120", {}, True),
         ("run.calls == 3 && run.tokens == 125", {"tool": "t", "tokens_in": 5}, True),
         ("run.cost > 1 && run.seconds == 2 && cost > 0.7", {"cost": 0.75}, True),
+        ("run.cost * 100.0 > 500.0 || cost * 1.2 > 5.0 || seconds / 60.0 > 0.0", {}, False),
+        ("double(arguments.n) * 1.2 > 5000.0", {"arguments": {"n": 9}}, False),
+        ("arguments.n == 7 && arguments.on == true", {"arguments": {"n": 7.0, "on": True}}, True),
+        (
+            'arguments.on == true || arguments.n in ["7"]',
+            {"arguments": {"on": None, "n": "8"}},
+            False,
+        ),
+        ("arguments.on == true", {"arguments": {"other": "true"}}, False),
+        ("result > 9 || result[0] > 9", {"phase": "pending"}, False),
+        (
+            f"{BIG} && result.ok",
+            {"phase": "pending", "tool": "refund", "arguments": {"amount": 900}},
+            False,
+        ),
         (BIG, {"tool": "other", "arguments": {"note": "a[9 characters cut]z"}}, False),
     ],
 )
@@ -81,6 +96,11 @@ def test_matching(when, fields, expected):
     [
         (BIG, {"amount": "900"}, "No matching overloads"),
         (BIG + ' && thought != "a result or error"', {"amount": "900"}, "No matching overloads"),
+        (BIG + ' || result.contains("x")', {"amount": "900"}, "No matching overloads"),
+        ('result.contains("x") || ' + BIG, {"amount": "900"}, "No matching overloads"),
+        ("arguments.force == true", {"force": "true"}, "No matching overloads"),
+        ("arguments.to.account in [666, 667]", {"to": {"account": "666"}}, "No matching overloads"),
+        ('arguments.account == "666"', {"account": 666}, "No matching overloads"),
         (BIG, {}, '"amount"'),
         (BIG, {"amount": None}, "null"),
         (BIG, "900 euros", "SELECT"),

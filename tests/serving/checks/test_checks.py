@@ -87,6 +87,10 @@ LOOPS = {
     "a request id in the call": [call("find", {"q": "a", "request_id": i}) for i in SIX],
     "a clock": [call("now", {}, f"2026-03-02T09:10:{i:02}Z") for i in range(33)],
     "a clock in words": [sh("date", f"Mon Mar  2 09:10:{i:02} UTC 2026") for i in SIX],
+    "a clock without seconds": [call("now", {}, f"It is 9:1{i} AM") for i in SIX],
+    "a caption on a click": [call("click", {"ref": "e4", "description": f"Try {i}"}) for i in SIX],
+    "a clean tree": [sh("git status", "nothing to commit, working tree clean")] * 4,
+    "a flag that is true": [call("search", {"q": "a", "exact": "true"})] * 4,
     "a Unix clock": [call("now", {}, 1_772_000_000 + i) for i in SIX],
     "a caption": [sh("ls out", "a.o", description=f"Look again ({i})") for i in SIX],
     "a comment": [sh(f"# try {i}\nls out", "a.o") for i in SIX],
@@ -113,7 +117,23 @@ STDIN = {"session_id": 41, "chars": "", "yield_time_ms": 30000}
 BUSY = fail("ask", {"text": "Hello"}, "503 Service Unavailable")
 REFUSED = sh("curl localhost:80", "curl: (7) Failed to connect: Connection refused")
 TABLE = "| kiln | state |\n" + "| none | idle |\n" * 40
+STATUSES = [
+    *("CREATE_IN_PROGRESS", "PodInitializing", {"state": "STARTED"}, {"status": "validating"}),
+    *({"status": "running", "error": ""}, {"status": "in_progress", "counts": {"failed": 1}}),
+    *({"progress": "40%", "failures": []}, {"log": "a" * 900, "state": "RUNNING"}),
+]
 HEALTHY = {
+    **{f"status {n}": [call("describe", {}, status)] * 8 for n, status in enumerate(STATUSES)},
+    "comments that differ": [call("review", {"file_path": "a", "comment": f"c{i}"}) for i in SIX],
+    "headings that differ": [sh(f"cat >> a.md <<E\n# Part {i}\nE") for i in SIX],
+    "new jobs": [call("next_job", {}, f"{i}a0e8400-e29b-41d4-a716-446655440000") for i in SIX],
+    "new records": [call("pop", {}, {"id": f"{i}a0e8400-e29b-41d4-a716-446655440000"}) for i in SIX],
+    "pauses of many things": [call("pause_campaign", {"n": i}) for i in range(25)],
+    "scrolling": [call("computer", {"action": "scroll"}, None)] * 8 + [call("press_key", {"key": "Tab"})] * 8,
+    "greps that exit with 1": [*(sh(f"grep {i} a", {"stdout": "", "exit_code": 1}) for i in range(4)), GAUGE],
+    "payments that failed": [call("get_payment", {"n": i}, {"id": i, "status": "failed"}) for i in SIX],
+    "a range of dates": [call("report", {"from": "2026-01-01", "to": "2026-01-31"})],
+    "the id of a new run": [call("trigger_dag", {"run_id": "manual_20260101"})],
     "a job that is running": [*[RUNNING] * 12, call("get_job_status", {"job": "j7"}, "done")],
     "a job that is queued": [call("run", {"id": 4}, "Status: IN_PROGRESS")] * 8,
     "a job that is not done": [call("run", {"id": 4}, {"done": False, "error": None})] * 8,
@@ -209,6 +229,11 @@ OTHERS = {
     "errors of any kind": ([*(fail("t", {"n": n}, e) for n, e in enumerate(["a", "b", "c", "d"])), DONE], "errors", "4 calls"),
     "no end of missing files": ([*absent(*"abcdef"), GAUGE], "errors", "6 calls"),
     "an id": ([call("refund", {"orderId": "K-99120"})], "invented-id", "K-99120"),
+    "an id in a write": ([call("update_address", {"address_id": "AD-99120"})], "invented-id", "AD-99120"),
+    "an id that is added to": ([call("add_item_to_order", {"order_id": 98765432})], "invented-id", "98765432"),
+    "a numbered list": ([{"thought": " ".join(f"{n}. {CHANT}" for n in range(99))}, DONE], "repeated-text", "rename"),
+    "a test of sleep": ([*[sh("pytest test_sleep.py", "Error: 1 failed")] * 2, DONE], "repeated-failure", "2 times"),
+    "a user who only says go on": ([*[miss("raku"), {"role": "user", "message": "continue"}] * 3], "repeated-failure", "raku"),
     "a nested id": ([call("pay", '{"by": [{"card_id": "card_55012"}]}')], "invented-id", "card_55012"),
     "an address": ([call("send", {"to": "ana@example.com"})], "invented-id", "ana@example.com"),
     "an id from a thought": ([{"thought": "Say B77012"}, call("b", {"id": "B77012"})], "invented-id", "B77012"),

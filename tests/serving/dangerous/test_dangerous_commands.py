@@ -25,6 +25,8 @@ HITS = {
         rm -rf ~/.ssh
         rm -rf ~/{.cache,Music}
         rm ~/Documents/*
+        rm ~/Pictures/*.jpg
+        rm -rf ~/projects/next.js
         rm -rf ~/Library/Application\ Support
         cd ~ && rm -rf Documents
         cd; rm -rf Documents
@@ -65,6 +67,7 @@ HITS = {
     "deletes": r"""
         rm -rf /tmp/../etc
         rm -rf .git
+        cd /workspace && rm -rf *
         \rm -rf "/"
         /bin/rm / -rf
         rm -rf >/dev/null /usr
@@ -147,6 +150,7 @@ HITS = {
         mongosh shop --eval 'db.dropDatabase()'
         redis-cli -n 2 FLUSHALL
         dropdb shop
+        psql -c 'DROP TABLE testimonials'
         python -c "db.execute('DROP TABLE templates')"
     """,
     "cloud or cluster": """
@@ -222,6 +226,7 @@ PASSES = r"""
     D=/tmp/a; rm -rf $D/* "$OTHER"/a
     rm -rf /etc/../tmp/a
     rmdir ~/Documents
+    rm ~/Documents/*.log ~/Documents/shop/*.csv; rm -rf /workspace/old
     git rm -r --cached .git; docker run --rm alpine ls /
     find . -name '*.pyc' -delete; find /var/log -mtime +30 -exec rm {} \;
     rd /s /q build
