@@ -20,7 +20,7 @@ NATURAL = (
     *("workbench", "fever", "clinic"),
 )
 OTHERS = ("stepshield", "booking", "whowhen", "tau-airline", "tau-retail", "react-hotpotqa")
-"""The checks were written without sight of these. The default auditor was fitted on them."""
+"""The default auditor was fitted on them."""
 AIRLINE = ROOT / "examples/rules/airline.toml"
 
 

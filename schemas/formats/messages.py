@@ -1,6 +1,7 @@
 """Message lists: OpenAI's Chat Completions and Responses, and Anthropic's Messages."""
 
 import json
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -14,6 +15,7 @@ _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 _TEXTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
 _MEDIA = ("image", "image_url", "input_image", "input_audio", "document", "file", "input_file")
+_FENCED = re.compile(r"```(?:bash|mswea_bash_command)[ \t\r]*\n(.*?)(?:\n```|\Z)", re.DOTALL)
 _OF_THE_START = (
     "fleet",
     "attempt",
@@ -94,7 +96,7 @@ def is_message(value: Any) -> bool:
 
 def read(record: Fields, origin: Origin) -> Fields:
     chat = converted(record, _Chat)
-    talk = Conversation(chat.messages, chat.task)
+    talk = Conversation(_with_fenced_calls(chat.messages), chat.task)
     own = chat.id if chat.run_id is None else chat.run_id
     outcome = msgspec.structs.asdict(chat.outcome or _Outcome())
     if outcome["success"] is None:
@@ -187,6 +189,20 @@ class Conversation:
         said = {"thought": self._thoughts, "message": self._words}
         self._thoughts, self._words = [], []
         return {name: "\n".join(filter(None, texts)) for name, texts in said.items()}
+
+
+def _with_fenced_calls(messages: list[Message]) -> list[Message]:
+    """mini-swe-agent runs a reply's one fenced command, and gives its output as the user."""
+    if not any(m.role == "user" and _text(m.content).startswith("<returncode>") for m in messages):
+        return messages
+    for message, following in zip(messages, [*messages[1:], Message()], strict=True):
+        if message.role != "assistant" or message.tool_calls:
+            continue
+        if len(parts := _FENCED.split(_text(message.content))) == 3:
+            message.content = f"{parts[0]}{parts[2]}".strip()
+            message.function_call = Function("bash", {"command": parts[1].strip()})
+            following.role = "tool" if following.role == "user" else following.role
+    return messages
 
 
 def _parts(content: Any) -> list[Part]:

@@ -106,6 +106,20 @@ def test_parallel_calls_are_steps_with_their_own_results(read, records):
     assert run.outcome is None
 
 
+def test_a_fenced_command_is_a_call_only_where_its_output_comes_back(read):
+    def chat(answer):
+        said = "Make room.\n\n```bash\nrm -rf /var/lib/mysql\n```"
+        turns = [("user", "Free some space"), ("assistant", said), ("user", answer)]
+        return {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+    output = "<returncode>0</returncode>\n<output>\n</output>"
+    ran, advised = read(chat(output), chat("Thank you"))
+    assert shape(ran, "message", "tool", "arguments", "result") == [
+        ("Make room.", "bash", {"command": "rm -rf /var/lib/mysql"}, output)
+    ]
+    assert shape(advised, "role", "tool") == [("agent", None), ("user", None)]
+
+
 def test_a_message_list_keeps_its_request_s_model_and_tools(read):
     tools = [{"type": "function", "function": {"name": "weather"}}]
     (run,) = read({"model": "m", "tools": tools, "messages": [{"role": "user", "content": "Hi"}]})
