@@ -33,8 +33,10 @@ def _lane(item):
         return "training"
     if {"smollm", "triton_installed"} & set(item.fixturenames):
         return "models"
-    if item.path.match("pipeline/test_failures.py") or item.path.match("*/test_acting.py"):
+    if item.path.match("pipeline/test_failures.py"):
         return "failures"
+    if item.path.match("pipeline/test_acting.py"):
+        return "acting"
     if item.path.match("pipeline/test_restarts.py"):
         return "restarts"
     if "enforcing" in item.fixturenames:
@@ -52,6 +54,8 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(_lane(item) or item.path.stem))
         if _lane(item) in ("training", "models"):
             item.add_marker(pytest.mark.models)
+        elif _lane(item) in ("failures", "acting", "restarts"):
+            item.add_marker(pytest.mark.faults)
 
 
 def pytest_collection_finish():
