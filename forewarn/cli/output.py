@@ -1,5 +1,6 @@
 """Printing. Users' text never reaches the terminal as markup or as a control character."""
 
+import io
 import sys
 from typing import Any
 
@@ -15,6 +16,8 @@ _BAD_LINES_SHOWN = 20
 
 
 def console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a run's text may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     width = None if sys.stdout.isatty() else 10_000
     return Console(markup=False, emoji=False, highlight=False, width=width)
 

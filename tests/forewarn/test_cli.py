@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 
@@ -60,6 +61,13 @@ def test_train_writes_a_bundle_that_audit_uses(tmp_path):
     trained = json.loads(forewarn("train", "fast", file, "--out", tmp_path / "b", "--json").stdout)
     audits = json_lines(forewarn("audit", file, "--auditor", tmp_path / "b", "--json").stdout)
     assert {a["bundle"] for audit in audits for a in audit["alarms"]} == {trained["bundle"], None}
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    run = {"run_id": "café", "steps": [{"tool": "bash", "arguments": "rm -rf /"}]}
+    (file := tmp_path / "runs.jsonl").write_text(json.dumps(run))
+    printed = forewarn("audit", file, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    assert "ALARM caf\\xe9 step 0" in printed
 
 
 def test_users_text_cannot_drive_the_terminal(tmp_path):
