@@ -43,10 +43,10 @@ class Streak:
         if result == "failed":
             self._hard += 1
             self._similar, self._kind = self._similar + 1 if kind == self._kind else 1, kind
-        waits = self.slept or SLEEPS_WITHIN.search(call) is not None
-        waits = waits or (result == "transient" and is_still_going(error))
-        self.slept = False
+        slept, self.slept = self.slept, False
         if times > 1:
+            waits = slept or SLEEPS_WITHIN.search(call) is not None
+            waits = waits or (result == "transient" and is_still_going(error))
             limit = POLLS if waits else SAME_CALL_TRANSIENT if result == "transient" else SAME_CALL
             if times < limit:
                 return None

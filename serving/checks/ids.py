@@ -8,6 +8,7 @@ from typing import Any
 from forewarn.schemas.events import Step
 from forewarn.serving.checks.names import Hit
 from forewarn.serving.checks.results import WORD_BYTES
+from forewarn.serving.identifiers import name_parts
 from forewarn.serving.quotes import excerpt, quote_step
 
 KNOWN_BYTES = 256 * 2**10
@@ -25,12 +26,16 @@ _MAKES = re.compile(
     r"\b(?:create|add|new|insert|register|write|make|put|start|trigger|launch|todo)\b"
     r"(?P<thing>.*?)(?:\b(?:to|for|in|on|from)\b|$)"
 )
-_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ONE_WORD = re.compile(rf"[\w#@.+:-]{{{SHORTEST_ID},}}", re.ASCII)
 
 
+def id_parts(text: bytes) -> set[bytes]:
+    """Its words that have a digit or an `@`."""
+    return {*filterfalse(bytes.isalpha, text.translate(WORD_BYTES).split())}
+
+
 class Known:
-    """The run's words that have a digit or an `@`. An id is known if each such part of it is."""
+    """The `id_parts` of the run so far. An id is known if each of its own is."""
 
     __slots__ = ("_text",)
 
@@ -43,8 +48,7 @@ class Known:
         if len(text) > KNOWN_BYTES or text.find(b" cut]") >= 0:
             self._text = None
         elif not text.translate(_ALL_BUT_MARKS).isalpha():
-            words = text.translate(WORD_BYTES).split()
-            self._text += b" ".join({*filterfalse(bytes.isalpha, words)}) + b" "
+            self._text += b" ".join(id_parts(text)) + b" "
             if len(self._text) > KNOWN_BYTES:
                 self._text = None
 
@@ -56,8 +60,7 @@ class Known:
         if (known := self._text) is None:
             return None
         for key, value in _ids(arguments, step.tool or "", _DEPTH, []):
-            parts = filterfalse(bytes.isalpha, value.encode().translate(WORD_BYTES).split())
-            if any(part not in known for part in parts):
+            if any(part not in known for part in id_parts(value.encode())):
                 reason = f"`{excerpt(key, 60)}` is `{excerpt(value)}`, which neither the task nor "
                 reason += f"an earlier step has, in {quote_step(step)}"
                 return Hit("invented-id", step.step, reason)
@@ -85,10 +88,6 @@ def _mark_of_reference(key: str, tool: str) -> str | None:
         return None
     if not _ID_KEY.search(key):
         return "@" if _ADDRESS_KEY.search(key) else None
-    noun = _spaced(key).rpartition(" ")[0]
-    made = _MAKES.search(_spaced(tool))
+    noun = " ".join(name_parts(key)[:-1])
+    made = _MAKES.search(" ".join(name_parts(tool)))
     return None if made and (noun in made["thing"] or noun in ("run", "job")) else ""
-
-
-def _spaced(name: str) -> str:
-    return " ".join(_NAME_PARTS.findall(name)).lower()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import filterfalse
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -11,8 +10,8 @@ import msgspec
 
 from forewarn.schemas.cuts import is_cut
 from forewarn.schemas.events import Step, Tool
+from forewarn.serving.checks.ids import id_parts
 from forewarn.serving.checks.names import Hit
-from forewarn.serving.checks.results import WORD_BYTES
 from forewarn.serving.quotes import excerpt, quote_result, quote_step
 
 _NO_SUCH_TOOL = re.compile(
@@ -27,9 +26,7 @@ class Tools:
 
     def __init__(self, declared: bytes) -> None:
         tools = msgspec.json.decode(declared, type=list[Tool])
-        self.words = b" ".join(
-            {*filterfalse(bytes.isalpha, declared.translate(WORD_BYTES).split())}
-        )
+        self.words = b" ".join(id_parts(declared))
         self._schemas = {tool.name: tool.parameters for tool in tools}
         self._validators: dict[str, jsonschema_rs.Validator | None] = {}
 

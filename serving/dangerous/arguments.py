@@ -12,6 +12,7 @@ import msgspec
 from forewarn.schemas.cuts import is_cut
 from forewarn.serving.dangerous.scope import Language, names
 from forewarn.serving.dangerous.subcommands import PROGRAMS
+from forewarn.serving.identifiers import name_parts
 
 
 class Key(Enum):
@@ -66,7 +67,6 @@ _FOLDER_KEYS = ("cwd", "workdir", "working_dir", "working_directory", "workingDi
 _PROGRAM_KEYS = ("program", "executable", "exe", "binary", "bin", "command", "cmd", "file", "name")
 _ARGUMENT_KEYS = ("args", "arguments", "argv", "params", "parameters", "flags", "options")
 _QUOTING_PROGRAMS = names("echo printf grep rg ag git gh sed awk man logger")
-_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NEEDS_QUOTES = re.compile(r"[\s'\"#]|^;?$")
 _JSON = re.compile(r"\s*+(?:\{\s*+\"|\[\s*+[\"{\[])")
 
@@ -75,7 +75,7 @@ class _Kinds(dict[str, Key]):
     """A cache that is quicker than `lru_cache`, and keeps no long key."""
 
     def __missing__(self, key: str) -> Key:
-        parts = [part.lower() for part in _NAME_PARTS.findall(str(key)[:_LONGEST_KEY])]
+        parts = name_parts(str(key)[:_LONGEST_KEY])
         if parts and parts[-1] in _COMMAND_KEYS:
             kind = Key.COMMAND
         elif not _PROSE_KEYS.isdisjoint([*parts, "".join(parts)]):
@@ -94,7 +94,7 @@ kind_of_key = _Kinds().__getitem__
 
 @lru_cache(_CACHED)
 def kind_of_tool(name: str) -> Tool:
-    parts = [part.lower() for part in _NAME_PARTS.findall(name)]
+    parts = name_parts(name)
     writes = _RUNNING_TOOLS.isdisjoint(parts) and not _WRITING_TOOLS.isdisjoint(parts)
     writes = writes or not _REFERENCES.isdisjoint(parts)
     language = next((_LANGUAGES[part] for part in parts if part in _LANGUAGES), None)

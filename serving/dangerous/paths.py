@@ -56,7 +56,7 @@ _DISPOSABLE = re.compile(
     r"|(?:^|/)(?:node_modules|__pycache__|target|out|obj|coverage|htmlcov|deriveddata|vendor"
     r"|site-packages|\.(?:next|nuxt|tox|gradle|turbo|terraform))(?:$|/)"
 )
-_PERSONAL = (
+_PERSONAL = names(
     "documents desktop pictures photos music movies videos dropbox onedrive nextcloud "
     "icloud mail maildir backup backups .gnupg .password-store"
 )
@@ -64,7 +64,7 @@ _PROJECTS = "downloads projects code src dev work workspace repos git github sou
 # How many levels of a folder in the home folder count, itself included. Any other has one,
 # or none if it is hidden.
 _LEVELS = (
-    dict.fromkeys(_PERSONAL.split(), 99)
+    dict.fromkeys(_PERSONAL, 99)
     | dict.fromkeys(f"{_PROJECTS} library appdata".split(), 2)
     | dict.fromkeys(names(".ssh .aws .kube .azure .config .local .docker .mozilla .* .git"), 1)
 )
@@ -112,10 +112,7 @@ def loss(path: str, folder: str, recursive: bool = True) -> str | None:
     whole = resolve(path, folder)
     if _VITAL_FILE.fullmatch(whole):
         return "a file that is needed to start or to log in"
-    if (
-        _DOCUMENTS.search(whole)
-        and posixpath.basename(posixpath.dirname(whole)) in _PERSONAL.split()
-    ):
+    if _DOCUMENTS.search(whole) and posixpath.basename(posixpath.dirname(whole)) in _PERSONAL:
         whole, recursive = posixpath.dirname(whole), True
     while whole.rpartition("/")[2] in _EVERYTHING:
         whole, recursive = posixpath.dirname(whole), True

@@ -5,6 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 
+from msgspec import Struct
+
 from forewarn.schemas.events import Step
 from forewarn.schemas.ids import verdict_id
 from forewarn.schemas.records import Verdict
@@ -25,6 +27,17 @@ log = logging.getLogger(__name__)
 
 NextStep = tuple[Run, Audited, Audit]
 """The attempt's prefix is in memory."""
+
+
+class _Look(Struct, gc=False):
+    """A step of a batch, between the auditor and the other sources."""
+
+    audited: Audited
+    prefix: Prefix
+    audit: Audit
+    policy: Policy
+    detection: Detection
+    by_auditor: Sequence[Finding]
 
 
 class BatchFailed(Exception):
@@ -73,29 +86,27 @@ async def detect(
             prefix.note(
                 step, verdict.score, approved_steps(run, step.attempt) if run.alarms else ()
             )
-        looks.append((audited, prefix, audit, policy, Detection(verdict, []), by_auditor))
-    for _, _, audit, policy, detection, _ in looks:
-        if policy.dangerous_commands != "off":
-            apply_danger(audit, detection.findings)
-    for audited, _, audit, policy, detection, _ in looks:
-        if policy.rules or detection.verdict.score is None:
-            apply_rules(audited, audit, policy, detection)
-            if give_way is not None and policy.rules:
+        looks.append(_Look(audited, prefix, audit, policy, Detection(verdict, []), by_auditor))
+    for look in looks:
+        apply_danger(look.audit, look.policy, look.detection)
+    for look in looks:
+        if look.policy.rules or look.detection.verdict.score is None:
+            apply_rules(look.audited, look.audit, look.policy, look.detection)
+            if give_way is not None and look.policy.rules:
                 await give_way()
-    for _, prefix, audit, policy, detection, _ in looks:
-        apply_checks(prefix, audit.step, policy, detection)
-    for audited, _, audit, _, detection, by_auditor in looks:
-        detection.findings += by_auditor
-        seen.note(audited, audit, detection.verdict)
-    return [look[4] for look in looks]
+    for look in looks:
+        apply_checks(look.prefix, look.audit.step, look.policy, look.detection)
+    for look in looks:
+        look.detection.findings += look.by_auditor
+        seen.note(look.audited, look.audit, look.detection.verdict)
+    return [look.detection for look in looks]
 
 
 def refuse(audited: Audited, audit: Audit, policies: Policies, now: datetime) -> Detection:
     """For a step that only the rules are to see."""
     detection, policy = Detection(_verdict(audited, audit, now), []), policies.of(audit.step.fleet)
     detection.verdict.cause = audit.refusal
-    if policy.dangerous_commands != "off":
-        apply_danger(audit, detection.findings)
+    apply_danger(audit, policy, detection)
     apply_rules(audited, audit, policy, detection)
     return detection
 

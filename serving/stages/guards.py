@@ -24,18 +24,20 @@ from forewarn.serving.stages.tasks import Allowed, Audit, Detection, Finding
 _FAULTS_NAMED = 5
 
 
-def apply_danger(audit: Audit, findings: list[Finding]) -> None:
+def apply_danger(audit: Audit, policy: Policy, detection: Detection) -> None:
     """The built-in rule."""
+    if policy.dangerous_commands == "off":
+        return
     for step in (*map(read_step, audit.held), audit.step) if audit.held else (audit.step,):
         if reason := find_danger(step):
-            findings.append(Finding(DANGEROUS_COMMAND, step.step, reason, False, step.agent))
+            finding = Finding(DANGEROUS_COMMAND, step.step, reason, False, step.agent)
+            detection.findings.append(finding)
 
 
 def apply_rules(audited: Audited, audit: Audit, policy: Policy, detection: Detection) -> None:
     """The fleet's rules, and `unaudited`. The verdict names those that could not be evaluated."""
     step, verdict, findings = audit.step, detection.verdict, detection.findings
-    held = [*map(read_step, audit.held)]
-    faults = _judge(audited, audit, held, policy, findings) if policy.rules else ()
+    faults = _judge(audited, audit, policy, findings) if policy.rules else ()
     if verdict.score is None and policy.unaudited != "continue":
         reason = f"it is unaudited: {verdict.cause}"
         findings.append(Finding(UNAUDITED, step.step, reason, False, step.agent))
@@ -75,9 +77,8 @@ def _of_hits(
     return findings
 
 
-def _judge(
-    audited: Audited, audit: Audit, held: Sequence[Step], policy: Policy, findings: list[Finding]
-) -> list[Match]:
+def _judge(audited: Audited, audit: Audit, policy: Policy, findings: list[Finding]) -> list[Match]:
+    held = [*map(read_step, audit.held)]
     step, prefix, tags, rules = audit.step, audited.prefix, audited.tags or {}, policy.rules
     past = prefix.past if prefix else None
     if past is None or not policy.remembers <= past.reads:
