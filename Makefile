@@ -8,7 +8,7 @@ BASE := .venv/.base
 READY := .venv/.installed
 NODE := sdk/typescript/node_modules/.package-lock.json
 
-.PHONY: install demo demo-triton triton test test-faults test-models test-agents lint format kafka bench bench-worker bench-tracing bench-gate bench-embedded bench-flood bench-console bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test test-lts test-faults test-models test-agents lint format kafka bench bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -47,6 +47,12 @@ test test-faults test-models test-agents: $(READY)
 	@$(BIN)/python -m compileall -q forewarn $(notdir $(LINKS)) sdk infra
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder -m "$(MARKS)"
 
+# History on the oldest ClickHouse that it supports, a long-term release.
+test-lts: $(READY)
+	test -d .cache/clickhouse-lts || $(BIN)/python -m pip install --quiet --no-deps --target .cache/clickhouse-lts chdb-core==26.3.0
+	PYTHONPATH=$(CURDIR)/.cache/clickhouse-lts $(BIN)/pytest --numprocesses 3 --dist loadgroup \
+		tests/history tests/access/test_reading.py tests/console/test_lists.py tests/console/test_pages.py
+
 lint: $(READY) $(NODE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -78,7 +84,7 @@ release-check: $(READY)
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: bench-path bench-recovery bench-worker bench-tracing bench-gate bench-embedded bench-flood bench-console bench-sdk bench-agents bench-logs bench-judge
+bench: bench-path bench-recovery bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-sdk bench-agents bench-logs bench-judge
 
 bench-path: $(READY)
 	$(BIN)/python -m benchmarks.path $(DATA)/stepshield.jsonl
@@ -91,6 +97,12 @@ soak: $(READY)
 
 bench-worker: $(READY)
 	$(BIN)/python -m benchmarks.worker $(DATA)/stepshield.jsonl
+
+bench-gateway: $(READY)
+	$(BIN)/python -m benchmarks.gateway $(DATA)/stepshield.jsonl
+
+bench-masking: $(READY)
+	$(BIN)/python -m benchmarks.masking $(DATA)
 
 bench-tracing: $(READY)
 	$(BIN)/python -m benchmarks.tracing $(DATA)/stepshield.jsonl

@@ -72,6 +72,7 @@ def up(
     *,
     role: str | None = None,
     tree: Path = ROOT,
+    program: str = "forewarn",
     log: IO[bytes] | None = None,
 ) -> Iterator[Role]:
     """One role or all, on a new data folder, and killed at the end. With `log` it is verbose."""
@@ -80,7 +81,7 @@ def up(
         config = Path(folder, "forewarn.toml")
         given = {"port": port, "data": f"{folder}/data", **(settings or {})}
         config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in given.items()) + tables)
-        command = ["forewarn", *(["--verbose"] if log else []), "up", "--json"]
+        command = [program, *(["--verbose"] if log else []), "up", "--json"]
         command += ["--config", str(config), *(["--role", role] if role else [])]
         with processes.process(*command, tree=tree, log=log) as started:
             found = Role(role or "system", psutil.Process(started.pid), f"http://127.0.0.1:{port}")
@@ -97,17 +98,19 @@ class Site:
         tables: str = "",
         *,
         tree: Path = ROOT,
+        program: str = "forewarn",
         partitions: int = PARTITIONS,
         **settings: Any,
     ) -> None:
         self.broker = connect(servers, f"bench-{uuid.uuid4().hex[:8]}", partitions)
         self._settings = {"kafka": servers, "topic_prefix": self.broker.prefix} | settings
-        self._tables, self._tree = tables, tree
+        self._tables, self._tree, self._program = tables, tree, program
 
     def role(
         self, name: str, *, log: IO[bytes] | None = None, **more: object
     ) -> contextlib.AbstractContextManager[Role]:
-        return up(self._settings | more, self._tables, role=name, tree=self._tree, log=log)
+        settings, tree, program = self._settings | more, self._tree, self._program
+        return up(settings, self._tables, role=name, tree=tree, program=program, log=log)
 
 
 @contextlib.contextmanager

@@ -149,7 +149,7 @@ def together(servers: str, broker: psutil.Process, runs: Sequence[Run]) -> None:
 @click.option("--shapes", default=len(SHAPES), help="Only the first so many kinds of request.")
 def main(file: Path, repeats: int, shapes: int) -> None:
     with fleet.kafka() as (servers, broker):
-        runs = list(read_runs([file]))
+        runs = list(read_runs([file], as_sent=True))
         click.echo(f"{len(runs):,} runs of {file.name}, {psutil.cpu_count()} cores, Apache Kafka")
         for shape in SHAPES[:shapes]:
             events = renamed(runs, shape.copies)

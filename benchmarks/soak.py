@@ -65,7 +65,7 @@ async def watch(roles: dict[str, Role], sizes: dict[str, list[float]]) -> None:
 def main(file: Path, minutes: float, rate: int) -> None:
     sizes: dict[str, list[float]] = defaultdict(list)
     with fleet.kafka() as (servers, _), contextlib.ExitStack() as stack:
-        runs = list(read_runs([file]))
+        runs = list(read_runs([file], as_sent=True))
         site = Site(servers, _POLICY, clickhouse=stack.enter_context(clickhouse()), **_SETTINGS)
         names = ("recorder", "worker 1", "worker 2", "controller", "gateway")
         roles = {name: stack.enter_context(site.role(name.split()[0])) for name in names}

@@ -98,7 +98,7 @@ def memory(site: Site, runs: Sequence[Run], count: int) -> Memory:
 def main(file: Path, repeats: int, copies: int, count: int) -> None:
     rates: dict[tuple[int, str], list[float]] = defaultdict(list)
     with fleet.kafka() as (servers, _), released.trees() as trees:
-        runs = list(read_runs([file]))
+        runs = list(read_runs([file], as_sent=True))
         click.echo(f"{len(runs):,} runs of {file.name}, {psutil.cpu_count()} cores, Apache Kafka")
         for per_record in AIMS:
             for name in released.in_turns(repeats):

@@ -9,11 +9,19 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
 import msgspec
+from tenacity import (
+    retry,
+    retry_if_exception_type,
+    stop_after_delay,
+    stop_before_delay,
+    wait_exception,
+    wait_fixed,
+)
 from yarl import URL
 
 from forewarn.gateway.messages import Accepted, Bundles, Health, Problem, Query
@@ -36,22 +44,28 @@ class Unavailable(ForewarnError):
     """The gateway answered 503."""
 
 
+class _Throttled(ForewarnError):
+    """It answered 429, and so took nothing of the request."""
+
+    def __init__(self, cause: str, retry_after: str) -> None:
+        super().__init__(cause)
+        self.seconds = max(1, int(retry_after[:12])) if retry_after.isdecimal() else 1
+
+
 class Client:
     def __init__(self, url: str, session: aiohttp.ClientSession) -> None:
         self.url = url.rstrip("/")
         self._session = session
 
+    @retry(
+        retry=retry_if_exception_type(Unavailable),
+        stop=stop_after_delay(RETRY_SECONDS),
+        wait=wait_fixed(1),
+        reraise=True,
+    )
     async def send(self, payload: bytes) -> None:
         """Posts events, and again while the gateway says that Kafka cannot take them."""
-        deadline = time.monotonic() + RETRY_SECONDS
-        while True:
-            try:
-                await self._post("/v1/events", payload, "application/x-ndjson")
-                return
-            except Unavailable:
-                if time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(1)
+        await self._post("/v1/events", payload, "application/x-ndjson")
 
     async def query(self, sql: str, *, types: bool = False) -> bytes:
         """As `history.query.query` answers."""
@@ -115,16 +129,15 @@ class Client:
             self._body(response, reply)
             raise ForewarnError(self._stranger(response)) from None
 
+    @retry(
+        retry=retry_if_exception_type(_Throttled),
+        stop=stop_before_delay(THROTTLED_SECONDS),
+        wait=wait_exception(lambda error: cast(_Throttled, error).seconds),
+        reraise=True,
+    )
     async def _post(self, path: str, body: bytes, media: str) -> bytes:
-        """Nothing of a request that gets 429 was taken, so it is sent again when it is told to."""
-        deadline, headers = time.monotonic() + THROTTLED_SECONDS, {"Content-Type": media}
-        while True:
-            response, reply = await self._request("POST", path, data=body, headers=headers)
-            told = response.headers.get("Retry-After", "")
-            seconds = max(1, int(told)) if told.isdecimal() and len(told) < 12 else 1
-            if response.status != 429 or time.monotonic() + seconds > deadline:
-                return self._body(response, reply)
-            await asyncio.sleep(seconds)
+        headers = {"Content-Type": media}
+        return self._body(*await self._request("POST", path, data=body, headers=headers))
 
     async def _request(
         self, method: str, path: str, **options: Any
@@ -162,6 +175,8 @@ class Client:
             sent = "Authorization" in self._session.headers
             cause = f"{self.url}: {cause}" if sent else f"{self.url} needs a token"
             cause += ". Set FOREWARN_TOKEN to the secret of one"
+        if response.status == 429:
+            raise _Throttled(cause, response.headers.get("Retry-After", ""))
         raise (Unavailable if response.status == 503 else ForewarnError)(cause)
 
 

@@ -97,7 +97,7 @@ class Front:
             if gateway is not None:
                 pages = Pages(gateway.lanes, settings.open_store(), settings.auditor_folder)
                 stack.callback(pages.close)
-                add_console(app, pages, faults, keyring)
+                add_console(app, pages, faults, keyring, gateway.sessions)
             if backing is not None:
                 app.on_shutdown.append(backing.replies.hurry)
             # aiohttp waits that long twice.

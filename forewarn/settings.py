@@ -53,6 +53,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     backlog_records: Annotated[int, Meta(ge=1)] = 100_000
     mask: _Text | tuple[Kind, ...] = ()
     mask_patterns: _Text | Annotated[tuple[_Text, ...], Meta(max_length=200)] = ()
+    keep_secrets: bool = False
     topic_days: _Days | None = None
     history_days: _Days | None = None
     log_format: Literal["text", "json"] | None = None

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from forewarn.front import Backing, Front
 from forewarn.gateway.messages import Bundles
-from forewarn.history import retention as history_retention
+from forewarn.history import retention
 from forewarn.history.store import History
 from forewarn.monitor import Monitor
 from forewarn.reloading import Reloader
@@ -26,7 +26,6 @@ from forewarn.streams.embedded.config import DAY_SECONDS, Limits
 from forewarn.streams.erasures import Eraser
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka import broker as brokers
-from forewarn.streams.kafka import retention as topic_retention
 from forewarn.streams.recorder import Recorder
 from forewarn.streams.replies import Replies
 from forewarn.streams.roles import CONTROLLER, GATEWAY, RECORDER, ROLES, WEBHOOKS, WORKER
@@ -160,12 +159,12 @@ async def running(
             await stack.enter_async_context(system._role(name, role, job))
 
         if history is not None and RECORDER in roles:
-            if settings.kafka:
-                topic_retention.keep_for(broker, settings.topic_days)
-            history_retention.keep_for(history, settings.history_days)
+            if settings.kafka and settings.topic_days:
+                broker.keep_for(settings.topic_days)
+            retention.keep_for(history, settings.history_days)
             eraser = Eraser(broker, history)
             await stack.enter_async_context(system._role(_ERASER, eraser, eraser.run()))
-            recorder = Recorder(broker, history, eraser, settings.masking)
+            recorder = Recorder(broker, history, eraser, settings.masking, settings.keep_secrets)
             await start_thread(RECORDER, recorder, recorder.run)
         if CONTROLLER in roles:
             webhooks = Webhooks(broker, lambda: endpoints)

@@ -22,12 +22,12 @@ from msgspec import Struct
 
 from forewarn.history import erasure, migrate
 from forewarn.history.store import History, HistoryUnavailable, NoHistory
-from forewarn.history.tables import ERASURES, RECORDS
+from forewarn.history.tables import ERASURES, RECORDS, SIGN_OUTS
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.files import replacing
 
 FORMAT = 1
-TABLES = (ERASURES, *RECORDS)
+TABLES = (ERASURES, SIGN_OUTS, *RECORDS)
 """In the order of a restore."""
 
 _MANIFEST = "manifest.json"

@@ -1,11 +1,12 @@
-"""Removes subjects and runs from history, and keeps them out."""
+"""Removes runs from history, by their subject or their id, and keeps them out."""
 
-import base64
 import time
 from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from forewarn.history.paging import among, literal, select
 from forewarn.history.rows import Batch
@@ -19,6 +20,7 @@ from forewarn.schemas.tombstones import (
     Tombstones,
     run_digest,
     subject_digest,
+    their_run_digest,
 )
 
 DELETE_SECONDS = 50
@@ -56,6 +58,14 @@ class _Start(Struct):
     run_id: str
     subject: str | None
     parent_run_id: str | None
+    earliest: float
+
+
+class _Letter(Struct):
+    id: str
+    time: datetime
+    key: bytes
+    names: bytes
 
 
 class Ledger(Tombstones):
@@ -91,13 +101,13 @@ class Ledger(Tombstones):
 
     def follow(self, starts: Iterable[_Start]) -> int:
         """Gives a tombstone to each run that goes with one, and says how many are new."""
-        stones = {
-            Tombstone(run_digest(start.fleet, start.run_id), moment)
-            for start in starts
-            if (moment := self.of_start(start.fleet, start.subject, start.parent_run_id))
-            and moment > (self.of_run(start.fleet, start.run_id) or 0)
-        }
-        self.add(stones)
+        stones, others = set[Tombstone](), set[Tombstone]()
+        for start in starts:
+            if (moment := self._of(start) or 0) > (self.of_run(start.fleet, start.run_id) or 0):
+                stones.add(Tombstone(run_digest(start.fleet, start.run_id), moment))
+                if start.subject and self.of_subject("", start.subject, start.earliest):
+                    others.add(Tombstone(their_run_digest(start.subject, start.run_id), moment))
+        self.add(stones | others)
         return len(stones)
 
     def screen(self, batch: Batch) -> int:
@@ -109,13 +119,13 @@ class Ledger(Tombstones):
         starts = msgspec.convert(rows, list[_Start])
         while self.follow(self._firsts(starts)):
             pass
-        rows[:] = [
-            row for row, start in zip(rows, starts, strict=True) if not self._covers_start(start)
-        ]
+        rows[:] = [row for row, start in zip(rows, starts, strict=True) if not self._of(start)]
         for table, rows in batch.rows.items():
             if table == "private_dead_letters":
                 rows[:] = [
-                    row for row in rows if not self.covers(row["id"], row["key"], row["value"])
+                    row
+                    for row in rows
+                    if not self.covers(row["id"], row["time"], row["key"], row["value"])
                 ]
             elif rows and "run_id" in rows[0]:
                 runs = {(row["fleet"], row["run_id"]) for row in rows}
@@ -123,21 +133,22 @@ class Ledger(Tombstones):
                     rows[:] = [row for row in rows if (row["fleet"], row["run_id"]) not in gone]
         return before - len(batch)
 
-    def covers(self, letter: str, key: bytes, value: bytes) -> bool:
-        """The id of a dead letter may hold the tombstones of a run that history never took."""
-        return any(part in self.times for part in letter.split("/")) or self.cover_letter(
-            key, value
-        )
+    def covers(self, letter: str, made: datetime, key: bytes, value: bytes) -> bool:
+        """The id of a dead letter ends in its record's time, or in the tombstones of a run that
+        history never took."""
+        parts, sent = letter.split("/"), made.timestamp()
+        if parts[-1].isdecimal() and len(parts[-1]) < 20:
+            sent = min(sent, int(parts[-1]) / 1000)
+        is_named = any(self.times.get(part, -1) >= max(sent, 0) for part in parts)
+        return is_named or self.cover_letter(key, value, sent)
 
-    def _covers_start(self, start: _Start) -> bool:
-        return self.of_start(start.fleet, start.subject, start.parent_run_id) is not None
+    def _of(self, start: _Start) -> float | None:
+        return self.of_start(*astuple(start))
 
     def _firsts(self, starts: list[_Start]) -> list[_Start]:
         """Those that begin a run. Or any agent could erase a run, by naming an erased subject."""
         firsts = {(start.fleet, start.run_id): start for start in reversed(starts)}
-        doubted = [
-            run for run, s in firsts.items() if self._covers_start(s) and not self.of_run(*run)
-        ]
+        doubted = [run for run, s in firsts.items() if self._of(s) and not self.of_run(*run)]
         for at in range(0, len(doubted), _KEYS_AT_ONCE):
             where = among("fleet, run_id", doubted[at : at + _KEYS_AT_ONCE])
             sql = f"SELECT DISTINCT fleet, run_id FROM private_starts WHERE {where}"
@@ -194,7 +205,7 @@ def sweep(history: History) -> None:
 
 def _follow_all(history: History, ledger: Ledger) -> None:
     covered = " OR ".join(f"{reason} IN {_ERASED}" for reason in _REASONS)
-    sql = f"SELECT fleet, run_id, subject, parent_run_id FROM private_starts WHERE {covered}"
+    sql = f"SELECT {', '.join(_Start.__struct_fields__)} FROM private_starts WHERE {covered}"
     while ledger.follow(select(history, _Start, sql)):
         pass
 
@@ -211,14 +222,12 @@ def _letters(history: History, ledger: Ledger) -> Iterator[str]:
     after = ""
     while page := select(
         history,
-        dict[str, str],
-        f"SELECT id, key, base64Encode(arrayStringConcat({names})) AS names"
+        _Letter,
+        f"SELECT id, time, key, base64Encode(arrayStringConcat({names})) AS names"
         f" FROM private_dead_letters WHERE id > {literal(after)} ORDER BY id LIMIT 1000",
     ):
-        for row in page:
-            if ledger.covers(row["id"], *(base64.b64decode(row[n]) for n in ("key", "names"))):
-                yield row["id"]
-        after = page[-1]["id"]
+        yield from (letter.id for letter in page if ledger.covers(*astuple(letter)))
+        after = page[-1].id
 
 
 def _delete(history: History, tables: Iterable[str], where: str, deadline: float) -> None:

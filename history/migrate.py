@@ -5,11 +5,11 @@ Once released it never changes. Each statement must be safe to repeat, since a m
 cut short, or run by two roles at once.
 """
 
-import time
 from pathlib import Path
 
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import DatabaseError
+from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from forewarn.history import replication
 from forewarn.schemas.errors import ForewarnError
@@ -40,6 +40,11 @@ def migrate(client: Client, folder: Path = MIGRATIONS, *, replicated: bool = Fal
         del files[min(lacking)]  # a replica may not show that row yet
 
 
+def is_up_to_date(client: Client) -> bool:
+    has_ledger = client.command("EXISTS TABLE private_migrations")
+    return bool(has_ledger) and applied(client) == numbered().keys()
+
+
 def numbered(folder: Path = MIGRATIONS) -> dict[int, Path]:
     return {int(path.name.partition("_")[0]): path for path in folder.glob("*.sql")}
 
@@ -54,14 +59,12 @@ def applied(client: Client, folder: Path = MIGRATIONS) -> set[int]:
     return numbers
 
 
+@retry(
+    retry=retry_if_exception(lambda e: isinstance(e, DatabaseError) and e.code == _ANOTHER_ALTER),
+    stop=stop_after_delay(RETRY_SECONDS),
+    wait=wait_fixed(0.2),
+    reraise=True,
+)
 def alter(client: Client, statement: str) -> None:
-    """A replicated table refuses an ALTER while it takes in another, so this tries again."""
-    deadline = time.monotonic() + RETRY_SECONDS
-    while True:
-        try:
-            client.command(statement)
-            return
-        except DatabaseError as error:
-            if error.code != _ANOTHER_ALTER or time.monotonic() > deadline:
-                raise
-        time.sleep(0.2)
+    """A replicated table refuses an ALTER while it takes in another."""
+    client.command(statement)

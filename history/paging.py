@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from forewarn.history.query import text_literal
+from forewarn.history.reading import json_lines
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import to_moment
@@ -46,7 +47,7 @@ class Page(Struct, Generic[_T]):
 
 def select(history: History, kind: type[_T], sql: str) -> list[_T]:
     with history.client(readonly=True) as client:
-        return msgspec.json.Decoder(kind).decode_lines(client.raw_query(sql, fmt="JSONEachRow"))
+        return msgspec.json.Decoder(kind).decode_lines(json_lines(client, sql))
 
 
 def literal(value: str | int | datetime) -> str:

@@ -1,10 +1,11 @@
-"""History on several replicas: one shard, in a database that passes its own DDL on to each."""
+"""History on several replicas: a database that passes its DDL on to each, or ClickHouse Cloud's."""
 
 import re
 from typing import Any
 
 from clickhouse_connect.driver import Client
 
+from forewarn.history.settings import Settings
 from forewarn.schemas.errors import ForewarnError
 
 ENGINE = "Replicated"
@@ -15,13 +16,18 @@ WRITING: dict[str, Any] = {
     "insert_quorum_parallel": 1,
     "insert_quorum_timeout": 20_000,
     "insert_keeper_max_retries": 5,
-    "async_insert": 0,
     "distributed_ddl_task_timeout": 30,
     "distributed_ddl_output_mode": "none_only_active",  # a replica that is away catches up later
 }
 
-# The tables drop copies by their sort keys. Dropping a repeated block as well would lose one that
-# is sent again after a deletion, and could skip views that its first insert did not reach.
+SETTINGS = {
+    ENGINE: (Settings(), Settings(WRITING, {"insert_quorum": "auto", "async_insert": 0})),
+    # Its tables become Shared…MergeTree by themselves, and every insert is a quorum's. A replica
+    # learns of it a moment later, and an erasure must not take that for the rows being gone.
+    "Shared": (Settings({"select_sequential_consistency": 1}), Settings({"alter_sync": 2})),
+}
+"""By a database's engine, those for reading and for writing."""
+
 _KEEP_BLOCKS = "replicated_deduplication_window = 0"
 _TABLE_ENGINE = re.compile(r"\bENGINE = (\w*MergeTree)\b")
 
@@ -41,9 +47,9 @@ def create_database(client: Client, database: str, cluster: str) -> None:
     )
 
 
-def is_replicated(client: Client, database: str) -> bool:
+def engine_of(client: Client, database: str) -> str:
     sql = "SELECT engine FROM system.databases WHERE name = %(name)s"
-    return client.command(sql, parameters={"name": database}) == ENGINE
+    return str(client.command(sql, parameters={"name": database}))
 
 
 def replicated(statement: str) -> str:

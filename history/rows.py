@@ -12,9 +12,17 @@ from forewarn.history.seen import Difference, Reuse
 from forewarn.history.store import History
 from forewarn.schemas.events import End, Feedback, Outcome, Start, Step, as_text
 from forewarn.schemas.fields import to_moment
-from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
+from forewarn.schemas.records import (
+    Alarm,
+    DeadLetter,
+    Intervention,
+    Notice,
+    ShadowVerdict,
+    SignOut,
+    Verdict,
+)
 
-_Record = Verdict | Alarm | Intervention | DeadLetter | Notice
+_Record = Verdict | Alarm | Intervention | DeadLetter | Notice | SignOut
 Storable = Start | Step | End | Outcome | Feedback | _Record | Difference | Reuse
 
 JSON_FIELDS = ("arguments", "result", "error")
@@ -34,6 +42,7 @@ _TABLES: dict[type[Storable], str] = {
     DeadLetter: "private_dead_letters",
     ShadowVerdict: "private_shadow_verdicts",
     Notice: "private_notices",
+    SignOut: "private_sign_outs",
 }
 _DONE = 2**63
 _TEXT = (str, type(None))
@@ -72,6 +81,7 @@ class Batch:
                 row["precedence"] += _DONE
         elif type(item) is Start:
             del row["or_step"]
+            row["earliest"] = min(moment, to_moment(received)).timestamp()
             row["tags"] = item.tag_map
             row["tools"] = as_text(item.tools) if item.tools else None
         elif type(item) in (Outcome, Feedback):

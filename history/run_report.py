@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from forewarn.history.paging import literal, select
 from forewarn.history.store import History
 from forewarn.schemas.fields import Phase
 from forewarn.schemas.records import Alarm, Intervention, Verdict
@@ -71,24 +72,20 @@ class RunReport(Usage, kw_only=True):
 
 
 def run_report(history: History, fleet: str, run_id: str) -> RunReport | None:
-    with history.client(readonly=True) as client:
+    run = f"fleet = {literal(fleet)} AND run_id = {literal(run_id)}"
 
-        def rows(source: str, order: str = "attempt") -> list[dict[str, Any]]:
-            lines = client.raw_query(
-                f"SELECT * FROM {source} WHERE fleet = %(fleet)s AND run_id = %(run_id)s"
-                f" ORDER BY {order}",
-                parameters={"fleet": fleet, "run_id": run_id},
-                fmt="JSONEachRow",
-            )
-            return msgspec.json.Decoder(dict[str, Any]).decode_lines(lines)
+    def rows(source: str, order: str = "attempt") -> list[dict[str, Any]]:
+        return select(
+            history, dict[str, Any], f"SELECT * FROM {source} WHERE {run} ORDER BY {order}"
+        )
 
-        # Read against the order of writing, so that no record comes without the one it follows.
-        outcomes = {row["attempt"]: row for row in rows("outcomes")}
-        interventions = rows("interventions", "attempt, time, id")
-        alarms = rows("alarms", "attempt, step, id")
-        verdicts = rows("verdicts", "attempt, step, phase DESC")
-        steps = rows("private_steps FINAL", "attempt, step")
-        attempts = rows("runs")
+    # Read against the order of writing, so that no record comes without the one it follows.
+    outcomes = {row["attempt"]: row for row in rows("outcomes")}
+    interventions = rows("interventions", "attempt, time, id")
+    alarms = rows("alarms", "attempt, step, id")
+    verdicts = rows("verdicts", "attempt, step, phase DESC")
+    steps = rows("private_steps FINAL", "attempt, step")
+    attempts = rows("runs")
     if not attempts:
         return None
     for step in steps:

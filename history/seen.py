@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from forewarn.history.paging import among, select
+from forewarn.history.reading import json_lines
 from forewarn.history.store import History, QueryError
 from forewarn.schemas.digests import Digests, Novelty, call_digest, result_digest
 from forewarn.schemas.events import End, Outcome, Start, Step
@@ -187,7 +188,7 @@ def restore(history: History, keys: Sequence[RunKey]) -> dict[RunKey, Seen]:
 def _read(history: History, keys: Sequence[RunKey]) -> dict[RunKey, Seen]:
     try:
         with history.client(readonly=True) as client:
-            return read_rows(client.raw_query(seen_sql(among(_KEY, keys)), fmt="JSONEachRow"))
+            return read_rows(json_lines(client, seen_sql(among(_KEY, keys))))
     except QueryError:  # long runs may pass a query's limits
         if not (half := len(keys) // 2):
             raise

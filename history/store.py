@@ -9,45 +9,32 @@ import ssl
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import clickhouse_connect
 import filelock
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
-from forewarn.history import replication
+from forewarn.history import replication, settings
 from forewarn.history.address import DATABASE, Address
-from forewarn.history.migrate import migrate
+from forewarn.history.migrate import is_up_to_date, migrate
+from forewarn.history.reading import QueryError as QueryError
+from forewarn.history.settings import QUERY_BYTES, Settings
+from forewarn.history.settings import QUERY_SECONDS as QUERY_SECONDS
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.files import make_private_folder
 
-QUERY_SECONDS = 30
-QUERY_BYTES = 4 * 2**30
-RESULT_ROWS = 1_000_000
-RESULT_BYTES = 256 * 2**20
+OLDEST_SERVER = "26.3"
 
-_WRITING: dict[str, Any] = {"date_time_input_format": "best_effort"}
-_READING: dict[str, Any] = {
-    "max_execution_time": QUERY_SECONDS,
-    "max_result_rows": RESULT_ROWS,
-    "max_result_bytes": RESULT_BYTES,
-    "max_memory_usage": QUERY_BYTES,
-    "max_query_size": 16 * 2**20,  # a page's keys are named in its statement
-    "date_time_output_format": "iso",
-    "output_format_json_quote_64bit_integers": 0,
-    "output_format_json_escape_forward_slashes": 0,
-    "output_format_json_validate_utf8": 1,
-    "readonly": 1,  # last, since no setting can change after it
-}
-
+_CHDB_CONFIG = Path(__file__).with_name("chdb.xml")
 _NOISE = re.compile(r" Expected one of:| ?: while executing| \(version | \(for url ")
 
 # Too many parts, or no Keeper, a read-only replica, or no quorum.
 _PASSING_FAULTS = {252, 225, 999, 242, 285, 286, 289, 319}
 _LOGIN_FAULTS = {192, 193, 194, 516}
 
-_Connect = Callable[[str | None, dict[str, Any]], Client]
+_Connect = Callable[[str | None], Client]
 
 
 class HistoryUnavailable(ForewarnError):
@@ -64,10 +51,6 @@ class FolderInUse(ForewarnError):
     """Another process has the data folder open."""
 
 
-class QueryError(ForewarnError):
-    """ClickHouse, or the read-only guard, refused a statement."""
-
-
 class Share(NamedTuple):
     """What one query may take."""
 
@@ -76,10 +59,10 @@ class Share(NamedTuple):
     threads: int | None = None
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         threads = {"max_threads": self.threads} if self.threads else {}
         limits = {"max_execution_time": self.seconds, "max_memory_usage": self.memory}
-        return threads | _READING | limits
+        return Settings(threads | limits)
 
 
 class History:
@@ -89,11 +72,12 @@ class History:
         self.name = name
         self.identity: str | None = None
         """Tells one folder from another, also after a move. None for a server."""
-        self._database = database
+        self.database = database
         self._connect = connect
-        self._writing = _WRITING
+        self._reading, self._writing = settings.READING, settings.WRITING
         self._extra: dict[str, str] = {}
         self._idle: dict[tuple[object, ...], queue.SimpleQueue[Client]] = {}
+        self._plain: Client
         self._resources = contextlib.ExitStack()
 
     @classmethod
@@ -104,19 +88,14 @@ class History:
         """
         address = Address.of(url)
 
-        def connect(database: str | None, settings: dict[str, Any]) -> Client:
-            client = clickhouse_connect.get_client(
+        def connect(database: str | None) -> Client:
+            return clickhouse_connect.get_client(
                 **address.arguments,
                 database=database,
-                settings=settings,
                 connect_timeout=5,
                 send_receive_timeout=QUERY_SECONDS + 10,
                 autogenerate_session_id=False,
             )
-            # Statements name runs and subjects. A profile that insists on the log keeps it.
-            if (logging := client.server_settings.get("log_queries")) and not logging.readonly:
-                client.set_client_setting("log_queries", 0)
-            return client
 
         return cls(str(address), address.database, connect)._opened(create, address.cluster)
 
@@ -129,9 +108,10 @@ class History:
         if "?" in str(engine.resolve()):  # chDB would take what follows for options
             raise ForewarnError(f"the data folder's path cannot hold a question mark: {folder}")
 
-        def connect(database: str | None, settings: dict[str, Any]) -> Client:
+        def connect(database: str | None) -> Client:
+            options = dict.fromkeys(("config-file", "users_config"), f"/dev/fd/{config.fileno()}")
             return clickhouse_connect.get_client(
-                interface="chdb", path=str(engine), database=database, settings=settings
+                interface="chdb", path=str(engine), database=database, chdb_options=options
             )
 
         history = cls(str(folder), DATABASE, connect)
@@ -139,6 +119,8 @@ class History:
             make_private_folder(engine)
             lock = filelock.FileLock(folder / "lock", timeout=0, mode=0o600, thread_local=False)
             history._resources.enter_context(lock)
+            # By its descriptor, since chDB would end a path at an ampersand.
+            config = history._resources.enter_context(_CHDB_CONFIG.open("rb"))
             if not (identity := engine / "forewarn-id").exists():
                 identity.write_text(uuid.uuid4().hex[:12], encoding="ascii")
             identity.chmod(0o600)
@@ -158,11 +140,16 @@ class History:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def reading_with(self, settings: Mapping[str, str]) -> Self:
+    def reading_with(self, needed: Mapping[str, str]) -> Self:
         """The same history, whose reads also carry these ClickHouse settings. Never close it."""
         other = copy.copy(self)
-        other._extra = dict(settings)
+        other._extra = dict(needed)
         return other
+
+    def about_user(self, sql: str) -> str:
+        """Asks with no settings, since `readonly` hides the grants that it makes useless."""
+        with self._translated_errors():
+            return self._plain.raw_query(sql).decode()
 
     def share(self, seconds: float, among: int) -> Share:
         """For each of so many queries at once. In a folder they run in this process, and so get
@@ -182,51 +169,76 @@ class History:
         return int(cores), int(memory) or 8 * QUERY_BYTES
 
     @contextlib.contextmanager
-    def client(self, *, readonly: bool, share: Share | None = None) -> Iterator[Client]:
-        """Lends a client, and translates its errors."""
-        idle = self._idle.setdefault((readonly, share, *self._extra.items()), queue.SimpleQueue())
+    def client(
+        self, *, readonly: bool, share: Share | None = None, role: str | None = None
+    ) -> Iterator[Client]:
+        """Lends a client, and translates its errors. A `role` is one of chdb.xml."""
+        kind = (readonly, share, role, *self._extra.items())
+        idle = self._idle.setdefault(kind, queue.SimpleQueue())
         with self._translated_errors():
             try:
                 client = idle.get_nowait()
             except queue.Empty:
-                reading = self._extra | (share.settings if share else _READING)
-                client = self._new_client(self._database, reading if readonly else self._writing)
+                reading = self._reading.plus(Settings(needed=self._extra))
+                reading = reading.plus(share.settings) if share else reading
+                client = self._new_client(
+                    self.database, reading if readonly else self._writing, role
+                )
             try:
                 yield client
             finally:
                 idle.put(client)
 
-    def _new_client(self, database: str | None, settings: dict[str, Any]) -> Client:
-        return self._resources.enter_context(self._connect(database, settings))
+    def _new_client(self, database: str | None, own: Settings, role: str | None = None) -> Client:
+        with contextlib.ExitStack() as stack:
+            client = stack.enter_context(self._connect(database))
+            if role:
+                client.command(f"SET ROLE {role}")
+            settings.apply(client, own)
+            self._resources.push(stack.pop_all())
+        return client
 
     def _opened(self, migrating: bool, cluster: str | None = None) -> Self:
         try:
             with self._translated_errors():
-                client = self._new_client(None, {})
-                if not client.command(f"EXISTS DATABASE `{self._database}`"):
+                client = self._plain = self._new_client(None, Settings())
+                self._check_version(client)
+                if not client.command(f"EXISTS DATABASE `{self.database}`"):
                     if not migrating:
-                        raise NoHistory(f"{self.name} has no database `{self._database}`")
+                        raise NoHistory(f"{self.name} has no database `{self.database}`")
                     if cluster:
-                        replication.create_database(client, self._database, cluster)
+                        replication.create_database(client, self.database, cluster)
                     else:
-                        client.command(f"CREATE DATABASE IF NOT EXISTS `{self._database}`")
-                replicated = replication.is_replicated(client, self._database)
-            if replicated:
-                self._writing = _WRITING | replication.WRITING
+                        client.command(f"CREATE DATABASE IF NOT EXISTS `{self.database}`")
+                engine = replication.engine_of(client, self.database)
+            if engine in replication.SETTINGS:
+                reading, writing = replication.SETTINGS[engine]
+                self._reading = self._reading.plus(reading)
+                self._writing = self._writing.plus(writing)
             elif cluster:
                 raise ForewarnError(
-                    f"the database `{self._database}` at {self.name} is not replicated: back it "
+                    f"the database `{self.database}` at {self.name} is not replicated: back it "
                     "up, and restore it into a new one with ?cluster="
                 )
             if migrating:
-                with self.client(readonly=False) as client:
-                    migrate(client, replicated=replicated)
+                with self.client(readonly=True) as client:
+                    is_current = is_up_to_date(client)
+                if not is_current:
+                    with self.client(readonly=False) as client:
+                        migrate(client, replicated=engine == replication.ENGINE)
         except BaseException as error:
             self._resources.close()
             if isinstance(error, QueryError):
                 raise ForewarnError(f"cannot open the history at {self.name}: {error}") from None
             raise
         return self
+
+    def _check_version(self, client: Client) -> None:
+        if not client.min_version(OLDEST_SERVER):
+            raise ForewarnError(
+                f"ClickHouse at {self.name} is version {client.server_version}, "
+                f"and Forewarn needs {OLDEST_SERVER} or later"
+            )
 
     @contextlib.contextmanager
     def _translated_errors(self) -> Iterator[None]:

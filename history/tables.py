@@ -22,3 +22,4 @@ COPIES = ("private_alarms_by_run", "private_alarms_by_time", "private_interventi
 SUMMARIES = ("private_attempts", "private_pauses")
 
 ERASURES = "private_erasures"
+SIGN_OUTS = "private_sign_outs"

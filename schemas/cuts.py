@@ -10,6 +10,7 @@ from forewarn.schemas import limits
 
 _WHOLE = ("[cut]", "[too large]", "[items cut]")
 _WITHIN = re.compile(r"\[[\d,]{1,20} (?:characters|items) cut\]")
+_PART_OF_A_WORD = re.compile(r"\A[\w.+/=-]{1,400}(?=[^\w.+/=-])")
 _MARK_BYTES = 40
 _LEAST_SHARE = 100
 
@@ -27,6 +28,13 @@ def json_size(value: Any) -> int:
     return len(msgspec.json.encode(value))
 
 
+def ends_of(text: str, length: int) -> tuple[str, str]:
+    """They hold no part of a word, since half of a secret cannot be recognised and masked."""
+    ends = text[:length][::-1], text[len(text) - length :]
+    head, tail = (_PART_OF_A_WORD.sub("", end) for end in ends)
+    return head[::-1], tail
+
+
 def cut_to(value: Any, size: int) -> Any:
     """A JSON value within so many bytes. Its short parts stay whole, and a text keeps its ends."""
     if (whole := json_size(value)) <= size:
@@ -37,8 +45,8 @@ def cut_to(value: Any, size: int) -> Any:
         half, text = len(value) // 2, value
         while whole > size:
             half = half * (size - _MARK_BYTES) // whole
-            gone = len(value) - 2 * half
-            text = f"{value[:half]}[{gone:,} characters cut]{value[half + gone :]}"
+            head, tail = ends_of(value, half)
+            text = f"{head}[{len(value) - len(head) - len(tail):,} characters cut]{tail}"
             whole = json_size(text)
         return text
     if isinstance(value, list):

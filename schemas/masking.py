@@ -1,29 +1,34 @@
-"""Takes secrets and personal data out of what comes in: docs/reference/privacy.md."""
+"""Takes secrets and personal data out of events and texts: docs/reference/privacy.md."""
 
 import contextlib
+import copy
 import functools
+import hashlib
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 import re2
 from msgspec import Struct
 
 from forewarn.schemas import limits
-from forewarn.schemas.runs import Run
 from forewarn.schemas.sensitive import (
     KINDS,
     PATTERNS,
+    SIGNS_OF_SECRETS,
     Kind,
     cards_in,
+    is_reference,
     is_secret_name,
     is_secret_pair,
 )
 from forewarn.schemas.spans import Span
 from forewarn.schemas.tools import Tool
 from forewarn.schemas.usage import USAGE
+
+_T = TypeVar("_T")
 
 _NAMES = {"fleet", "run_id", "parent_run_id", "subject", "group", "alarm_id", "by"}
 _IDS = _NAMES | {"trace_id", "parent", "phase", "role", "kind", "status", "state"}
@@ -32,13 +37,18 @@ _IDS |= {"action", "mode", "arm", "otel_span"}
 
 _MARKS = {"secrets": b"[secret]", "emails": b"[email]", "cards": b"[card]"}
 _OWN_MARK = b"[masked]"
-_MARKED = re.compile(rb"\[(?:secret|email|card|masked)\]|\*+")
+_MARKED = re.compile(rb"\[(?:secret|email|card|masked)\](?:#[0-9a-f]{4})?|\*+")
+_FINGERPRINTED = 16
+"""A shorter secret may be a password, which its fingerprint would help to guess."""
+_WORD = re.compile(r"\w{4,}")
 _ENDS = {rb"\A": b"^", rb"\z": b"$"}
 _DEEPEST = 200
+_PASSES = 4
 _SAMPLES = {"default", "const", "enum", "example", "examples"}
 """The keywords under which a JSON Schema holds values."""
 _LONG_NUMBER = 10**12
 
+_encode = msgspec.json.Encoder().encode
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 _OPTIONS.max_mem = 64 * 2**20
@@ -68,16 +78,12 @@ class Mask:
     def __bool__(self) -> bool:
         return bool(self._patterns)
 
-    def apply(self, item: Struct) -> None:
-        """Masks an event or a span in place."""
+    def of(self, item: _T) -> _T:
+        """An event, a span or a JSON value: a masked copy, or itself if it holds nothing."""
         if self._patterns and self._may_hold(item):
-            self._value(item, 0)
-
-    def runs(self, runs: Iterable[Run]) -> Iterator[Run]:
-        for run in runs:
-            for event in run.events() if self._patterns else ():
-                self.apply(event)
-            yield run
+            masked: _T = self._value(item, 0)
+            return item if masked == item else masked
+        return item
 
     def text(self, text: str, depth: int = 0) -> str:
         """JSON in a text stays JSON."""
@@ -112,7 +118,7 @@ class Mask:
         untouched = clean == value and not self._any.Match(data)
         return data if untouched else msgspec.json.encode(clean)
 
-    def _may_hold(self, item: Struct) -> bool:
+    def _may_hold(self, item: Any) -> bool:
         """Most events hold nothing to mask, and one search of all their texts tells."""
         texts: list[str] = []
         values: list[Any] = [item]
@@ -147,11 +153,12 @@ class Mask:
         if isinstance(value, dict):
             return dict(self._entries(value, depth + 1, in_schema))
         if isinstance(value, Struct):
-            for name in _open_fields(type(value)):
+            kind, value = type(value), copy.copy(value)
+            for name in _open_fields(kind):
                 if isinstance(field := getattr(value, name), str | list | dict | Struct) or (
                     name in ("arguments", "result", "error")
                 ):
-                    setattr(value, name, self._value(field, depth + 1, type(value) is Tool))
+                    setattr(value, name, self._value(field, depth + 1, kind is Tool))
         return value
 
     def _entries(
@@ -171,13 +178,50 @@ class Mask:
             yield name, self._value(value, depth, in_schema and name not in _SAMPLES)
 
     def _replaced(self, data: bytes) -> bytes:
+        """A mark may join its neighbours into another match, so it goes on until none does."""
+        for _ in range(_PASSES):
+            if data == (data := self._one_pass(data)):
+                break
+        return data
+
+    def _one_pass(self, data: bytes) -> bytes:
         for pattern, mark in (self._patterns[n] for n in sorted(self._any.Match(data) or ())):
             pieces, done = [], 0
             for start, end in (cards_in if mark == _MARKS["cards"] else _matches)(pattern, data):
-                pieces += [data[done:start], _mark(data[start:end], mark)]
-                done = end
+                found = data[start:end]
+                if mark != _MARKS["secrets"] or not is_reference(found, data[start - 1 : start]):
+                    pieces += [data[done:start], _mark(found, mark)]
+                    done = end
             data = b"".join([*pieces, data[done:]])
         return data
+
+
+class _Secrets(Mask):
+    """It looks at every step, and so has a quicker way to tell that one holds nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(["secrets"])
+        self._signs = re2.Set.SearchSet(_OPTIONS)
+        for sign in SIGNS_OF_SECRETS:
+            self._signs.Add(sign)
+        self._signs.Compile()
+
+    def _may_hold(self, item: Any) -> bool:
+        return self._signs.Match(_encode(item)) is not None and super()._may_hold(item)
+
+
+def without_secrets(text: str, sent: bytes, masked: bytes) -> str:
+    """For a text that may quote any part of what was `sent`, where a cut can hide a secret's shape.
+
+    It loses each word that the `masked` form of that has lost.
+    """
+
+    def shown(word: re.Match[str]) -> str:
+        found = word[0].encode(errors="replace")
+        return "[secret]" if found in sent and found not in masked else word[0]
+
+    text = SECRETS.text(text)
+    return text if sent == masked else _WORD.sub(shown, text)
 
 
 @functools.cache
@@ -230,6 +274,8 @@ def _mark(found: bytes, mark: bytes) -> bytes:
     if _MARKED.fullmatch(found):
         return found
     length = len(found.decode(errors="replace"))
+    if mark == _MARKS["secrets"] and length >= _FINGERPRINTED:
+        return mark + b"#" + hashlib.sha256(found).hexdigest()[:4].encode()
     return mark if len(mark) <= length else b"*" * length
 
 
@@ -242,3 +288,5 @@ def _compiled(pattern: str) -> Any:
 
 
 NO_MASK = Mask()
+SECRETS: Mask = _Secrets()
+"""For all that leaves the log of steps."""

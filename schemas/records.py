@@ -104,7 +104,10 @@ class Notice(Struct, kw_only=True, gc=False):
 
 
 class DeadLetter(Struct, kw_only=True, gc=False):
-    """A Kafka record that was refused, whole or in part. `size` is its length before any cut."""
+    """A Kafka record that was refused, whole or in part. `size` is its length before any cut.
+
+    With `masked`, its `value` lacks secrets that the record has.
+    """
 
     id: RecordId
     time: datetime
@@ -116,3 +119,12 @@ class DeadLetter(Struct, kw_only=True, gc=False):
     key: bytes
     value: bytes
     size: Offset
+    masked: bool = False
+
+
+class SignOut(Struct, kw_only=True, gc=False):
+    """Ends a session of the console, which would have lasted until `time`. A private record."""
+
+    id: RecordId
+    time: datetime
+    version: Literal[1] = 1

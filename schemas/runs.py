@@ -17,6 +17,7 @@ from forewarn.schemas.events import BaseEvent, End, Event, Outcome, Start, Step
 from forewarn.schemas.formats.folders import SUFFIXES, Log, logs_in
 from forewarn.schemas.formats.transcript import TOO_MANY_STEPS
 from forewarn.schemas.ids import RunKey
+from forewarn.schemas.masking import SECRETS, Mask
 from forewarn.schemas.payloads import Malformed, to_event
 from forewarn.schemas.wording import counted
 
@@ -58,6 +59,10 @@ class Run:
         if self.outcome is not None:
             yield self.outcome
 
+    def masked(self, mask: Mask = SECRETS) -> "Run":
+        outcome = self.outcome and mask.of(self.outcome)
+        return Run(mask.of(self.start), [*map(mask.of, self.steps)], outcome, self.finished)
+
     def as_fields(self) -> dict[str, Any]:
         """Those of its line in a run file."""
         start = self.start
@@ -82,11 +87,14 @@ def read_runs(
     on_fault: Callable[[str], None] = refuse,
     on_unread: Callable[[str], None] = log.warning,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    as_sent: bool = False,
 ) -> Iterator[Run]:
     """Reads files and folders lazily, in any format that `formats` knows.
 
     A bad run or file is skipped if `on_fault` returns. At the end, `on_unread` is told of each kind
-    of content that was not understood. `progress` counts bytes.
+    of content that was not understood. `progress` counts bytes. Secrets are masked, as an auditor
+    sees them, unless the runs are wanted `as_sent`, for rules to judge.
     """
     from forewarn.schemas.formats.reading import Reading  # a model server lacks the readers' needs
 
@@ -115,7 +123,7 @@ def read_runs(
             except Malformed as cause:
                 on_fault(f"{where}: {cause}")
             else:
-                yield run
+                yield run if as_sent else run.masked()
     kinds = sorted(reading.unread.items(), key=lambda kind: -kind[1][0])
     for what, (times, path) in kinds[:_KINDS_NAMED]:
         on_unread(f"not understood: {what} ({counted(times, 'time')}, first in {path})")

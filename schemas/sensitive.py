@@ -9,27 +9,45 @@ Kind = Literal["secrets", "emails", "cards"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _SECRET_NAME = (
-    r"(?i:passw(?:or)?d|passphrase|secret|(?:api|access|secret|private)[_-]?key"
-    r"|(?:access|auth|api|refresh|session|bearer|github|gh|npm|bot|slack)[_-]?token)"
+    r"(?i:passw(?:or)?d|passphrase|secret|(?:api|access|account|secret|private|signing|encryption"
+    r"|subscription)[_-]?key|(?:access|auth|api|refresh|session|security|bearer|private|github|gh"
+    r"|npm|bot|slack)[_-]?token)"
 )
 _QUOTE = r"""\\*["']"""
+_WORD = r"""([^\s"'\\&,;=<|-][^\s"'\\&,;=<|]*=*)"""
+_PEM = r"-----%s [A-Z ]*PRIVATE KEY(?: BLOCK)?-----"
+_PREFIXED = (
+    r"((?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_"
+    r"|pypi-|AIza|GOCSPX-|ya29\.|SG\.[\w-]+\.|gsk_|xai-|pplx-|tvly-|lsv2_|dop_v1_|shpat_|hvs\.|fw_)"
+    r"[\w-]{16,})"
+)
+_SHAPES = (
+    r"(?:AKIA|ASIA)[0-9A-Z]{16}",
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
+    r"(?i:bearer) +([\w.~+/-]{16,}=*)",
+    r"""://[^\s:/@"']*:([^\s/"']+)@""",
+    r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})",
+    r"[?&](?i:key|code|auth|sig|[\w-]*signature)=([\w%.~+/-]{16,}=*)",
+)
+_COMMANDS = (
+    r"""\bcurl\b[^\n|;&]* (?:-u|--user) *["']?[\w.@-]*:([^\s"'\\]+)""",
+    r"""\bmysql\w* (?:[^\n|;&]* )?-p["']?([^\s"'\\]+)""",
+)
 # Where a pattern has a group, that alone is masked.
 PATTERNS: dict[Kind, tuple[str, ...]] = {
     "secrets": (
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
-        r"(?:\b|\\[nrt])((?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-"
-        r"|hf_|npm_|pypi-|AIza|fw_)[\w-]{16,})",
-        r"(?:AKIA|ASIA)[0-9A-Z]{16}",
-        r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
-        r"(?i:bearer) +([\w.~+/-]{16,}=*)",
+        rf"{_PEM % 'BEGIN'}((?s:.*?))(?:{_PEM % 'END'}|\z)",
+        rf"((?:[A-Za-z0-9+/=]{{40,}}\s+)+[A-Za-z0-9+/=]*\s*){_PEM % 'END'}",
+        rf"(?:\b|\\[nrt]|\[[\d;]*m){_PREFIXED}",
+        *_SHAPES,
+        *_COMMANDS,
         rf"(?i:authorization)(?:{_QUOTE})?: *(?:{_QUOTE})?(?i:basic|bearer|token) +([\w.~+/-]+=*)",
-        r"""://[^\s:/@"']*:([^\s/"']+)@""",
-        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *\\*"([^"\n]*[^"\n\\])\\*\"""",
-        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *\\*'([^'\n]*[^'\n\\])\\*'""",
-        rf"""(?:--(?:{_SECRET_NAME}|token) +|(?:TOKEN|[?&]token|--token)=)(?:{_QUOTE})?"""
-        r"""([^\s"'\\&,;=<|-][^\s"'\\&,;=<|]*=*)""",
-        r"""(?i:cookie): *([\w.-]+=[^\n"'\\]*)""",
-        rf"""{_SECRET_NAME} *[:=] *([^\s"'\\&,;=<|]+=*)""",
+        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *\\*"([^\s"\\](?:[^"\n]*[^"\n\\])?)\\*\"""",
+        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *\\*'([^\s'\\](?:[^'\n]*[^'\n\\])?)\\*'""",
+        rf"(?:--(?:{_SECRET_NAME}|token) +|(?:TOKEN|[?&]token|--token)=)(?:{_QUOTE})?{_WORD}",
+        rf"(?i:token)(?:{_QUOTE})? *[:=] *(?:{_QUOTE})?([\w.~+/-]{{24,}}=*)",
+        r"""(?i:cookie): *([\w.-]+=[^\n"'\\]+)""",
+        rf"""{_SECRET_NAME} *[:=] *([^\s"'\\&,;=<|`]+=*)""",
     ),
     "emails": (r"[\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}",),
     "cards": (
@@ -37,7 +55,29 @@ PATTERNS: dict[Kind, tuple[str, ...]] = {
         r"|3\d{3}[ -]\d{6}[ -]\d{4,5})\b",
     ),
 }
+SIGNS_OF_SECRETS = (
+    r"PRIVATE KEY",
+    rf"(?:\b|\\[a-z]|\\u....|\[[\d;]*m){_PREFIXED}",
+    *_SHAPES,
+    r"\bcurl\b[^|;&]* (?:-u|--user)|\\[a-z]curl\b|mysql\w* ",
+    rf"""(?:{_SECRET_NAME}|(?i:authorization|token|cookie))(?:\\*["']| *[:=])""",
+    rf"--(?:{_SECRET_NAME}|token) ",
+    r"\\\\(?:u00[2-7]|/)",  # JSON in a text may have escaped any of it
+)
+"""Whatever holds a secret matches one of these, once it is written as JSON."""
+
 _SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME}|(?i:authorization|^token|cookie))\Z")
+_REFERENCE = re.compile(
+    rf"(?:\$(?:\{{\{{|\(\w*|\{{\w+\}}|[A-Z_]+|[a-z_]+)|[A-Za-z_]+(?:\.[A-Za-z_]+)*[(\[]"
+    rf"|(?:[A-Za-z_]+\.)*(?:[A-Z]+_)*(?:{_SECRET_NAME}|TOKEN)[)}}]*"
+    r"|None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|\[REDACTED\])".encode()
+)
+
+
+def is_reference(found: bytes, before: bytes) -> bool:
+    """Whether it is code that names a secret and does not hold it, as `$TOKEN` or `os.getenv(`."""
+    is_bare = before in b" =" or found.startswith(b"$")
+    return is_bare and _REFERENCE.fullmatch(found) is not None
 
 
 def is_secret_name(name: str) -> bool:

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 DEFAULT_PREFIX = "forewarn"
 NUMBERED_KEY = b"/numbered/"
 """Begins the key under which a worker writes a step again, with the number that it gave it."""
+SIGN_OUT_KEY = b"/sign-out"
+"""Of the records on `outcomes` that end a session of the console."""
 
 
 class Topics(NamedTuple):
@@ -22,8 +24,8 @@ class Topics(NamedTuple):
 
     @property
     def optional(self) -> tuple[str, ...]:
-        """A cluster that lacks one of these goes without its feature."""
-        return self.shadow_verdicts, self.notices, self.erasures
+        """A cluster that lacks one of these goes without its feature. The most needed is first."""
+        return self.erasures, self.notices, self.shadow_verdicts
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

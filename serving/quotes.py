@@ -1,6 +1,9 @@
-"""Quotes of steps, for an alarm's reason."""
+"""Quotes of steps, for an alarm's reason. They hold no secret."""
+
+import msgspec
 
 from forewarn.schemas.events import Step, as_text
+from forewarn.schemas.masking import SECRETS, without_secrets
 
 
 def excerpt(text: str, length: int = 120) -> str:
@@ -13,6 +16,7 @@ def excerpt(text: str, length: int = 120) -> str:
 
 def quote_step(step: Step) -> str:
     """What a step did: its call, or else its words."""
+    step = SECRETS.of(step)
     if step.tool:
         return f"{excerpt(step.tool, 60)}({excerpt(as_text(step.arguments))})"
     words = step.message or step.thought or as_text(step.error or step.result)
@@ -20,5 +24,10 @@ def quote_step(step: Step) -> str:
 
 
 def quote_result(step: Step) -> str:
-    text = as_text(step.error if step.error and step.error is not True else step.result)
+    text = as_text(SECRETS.of(step.error if step.error and step.error is not True else step.result))
     return f'"{excerpt(text, 200)}"' if text else "no text"
+
+
+def about(step: Step, text: str) -> str:
+    """A text that may quote any part of the step as it was sent, without its secrets."""
+    return without_secrets(text, msgspec.json.encode(step), msgspec.json.encode(SECRETS.of(step)))

@@ -7,12 +7,17 @@ from msgspec import Struct
 
 
 class Extent(Struct, frozen=True, array_like=True):
-    """The records with the key `name` from `first` up to `end`, in a partition of `checkpoints`."""
+    """The records with the key `name` from `first` up to `end`, in a partition of `checkpoints`.
+
+    They hold steps as they were sent, and so are encrypted, with the key `cipher`.
+    """
 
     name: str
     partition: int
     first: int
     end: int
+    cipher: bytes = b""
+    """Empty for a part that was stored in the clear."""
 
 
 class Bookmark(Struct, frozen=True):

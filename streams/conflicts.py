@@ -11,6 +11,7 @@ from forewarn.history.seen import Seen, fingerprint, restore
 from forewarn.history.store import History
 from forewarn.schemas.events import End, Outcome, Start, Step
 from forewarn.schemas.ids import RunKey
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.records import DeadLetter, Verdict
 from forewarn.schemas.topics import run_key
 from forewarn.schemas.wording import counted
@@ -126,7 +127,7 @@ def _letter(event: _Refused, record: Record, owners: Sequence[str] | None) -> De
             f"an id was used twice: the run {run} has a different {what} already, which stands. "
             f"To keep this one too, post it {remedy}"
         )
-    value = msgspec.json.encode(event)
+    value = msgspec.json.encode(SECRETS.of(event))
     return DeadLetter(
         id=LETTER_ID + "/".join((fingerprint(event), *(owners or ()))),
         time=record.time,

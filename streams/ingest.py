@@ -9,7 +9,7 @@ import msgspec
 from confluent_kafka import KafkaError, Message
 
 from forewarn.schemas.events import Decision, Event, LabelEvent
-from forewarn.schemas.masking import NO_MASK, Mask
+from forewarn.schemas.masking import NO_MASK, SECRETS, Mask
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.spans import Span
 from forewarn.schemas.topics import Topics, run_key
@@ -29,7 +29,9 @@ def to_records(events: Iterable[Event], topics: Topics) -> Iterator[tuple[str, b
     """Topic, key and value. A run's events share records, which is what makes workers fast."""
     by_run: defaultdict[tuple[str, bytes], list[Event]] = defaultdict(list)
     for event in events:
-        topic = topics.outcomes if isinstance(event, LabelEvent) else topics.steps
+        topic = topics.steps
+        if isinstance(event, LabelEvent):
+            topic, event = topics.outcomes, SECRETS.of(event)
         by_run[topic, run_key(event.fleet, event.run_id)].append(event)
     for (topic, key), batch in by_run.items():
         for value in pack_events(batch, RECORD_BYTES):
@@ -64,8 +66,7 @@ class Ingest:
 
         `awaited` says that an agent waits for this, although it asks nothing.
         """
-        for event in events if self.mask else ():
-            self.mask.apply(event)
+        events = [*map(self.mask.of, events)] if self.mask else events
         if not all(isinstance(event, Decision) for event in events):  # a stop always has room
             self._need_room()
         records, steps = list(to_records(events, self.topics)), self.topics.steps

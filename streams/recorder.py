@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from confluent_kafka import Consumer, TopicPartition
 from msgspec.structs import replace
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential
 
 from forewarn.history.rows import Batch
 from forewarn.history.store import History
@@ -23,9 +24,18 @@ from forewarn.schemas.events import (
 )
 from forewarn.schemas.fields import to_moment
 from forewarn.schemas.ids import RunKey
-from forewarn.schemas.masking import Mask
+from forewarn.schemas.masking import NO_MASK, SECRETS, Mask
 from forewarn.schemas.payloads import read_events
-from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
+from forewarn.schemas.records import (
+    Alarm,
+    DeadLetter,
+    Intervention,
+    Notice,
+    ShadowVerdict,
+    SignOut,
+    Verdict,
+)
+from forewarn.schemas.topics import SIGN_OUT_KEY
 from forewarn.streams import metrics
 from forewarn.streams.conflicts import Conflicts
 from forewarn.streams.erasures import Eraser
@@ -40,6 +50,7 @@ from forewarn.streams.spans.records import KEY as SPANS_KEY
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 5
+_SIGN_OUT = msgspec.json.Decoder(SignOut)
 
 
 class _Read(NamedTuple):
@@ -57,7 +68,14 @@ class _Read(NamedTuple):
 
 
 class Recorder(BatchConsumer):
-    def __init__(self, broker: Broker, history: History, eraser: Eraser, mask: Mask) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        history: History,
+        eraser: Eraser,
+        mask: Mask,
+        keep_secrets: bool = False,
+    ) -> None:
         topics = self._names = broker.topics
         self._decoders: dict[str, msgspec.json.Decoder[Any]] = {
             topics.verdicts: msgspec.json.Decoder(Verdict),
@@ -69,7 +87,7 @@ class Recorder(BatchConsumer):
         }
         self._history = history
         self._eraser = eraser
-        self._mask = mask
+        self._mask, self._secrets = mask, NO_MASK if keep_secrets else SECRETS
         self._conflicts = Conflicts(history)
         self._outcomes = OutcomeQueue(topics.outcomes)
         self._moved = False
@@ -111,7 +129,8 @@ class Recorder(BatchConsumer):
 
     def _decode(self, record: Record, read: _Read, batch: Batch) -> list[str]:
         """What no id can conflict with goes into the batch. Returns a dead letter's causes."""
-        if (decoder := self._decoders.get(record.topic)) is not None:
+        is_sign_out = (record.topic, record.key) == (self._names.outcomes, SIGN_OUT_KEY)
+        if decoder := _SIGN_OUT if is_sign_out else self._decoders.get(record.topic):
             try:
                 item = decoder.decode(record.value)
                 if isinstance(item, Verdict):
@@ -126,8 +145,8 @@ class Recorder(BatchConsumer):
         if of_steps and record.key.startswith(SPANS_KEY):
             return []
         events, refusals = read_events(record.value)
-        for event in events if self._mask else ():  # a producer may have gone past the gateway
-            self._mask.apply(event)
+        # A producer may have gone past the gateway, which applies `mask`.
+        events = [self._secrets.of(self._mask.of(event)) for event in events]
         # The worker writes the dead letters of `steps`, and turns its answers into interventions.
         causes = [] if of_steps else [str(refusal) for refusal in refusals]
         for event in events:
@@ -175,18 +194,19 @@ class Recorder(BatchConsumer):
 
     def _insist(self, work: Callable[[], None]) -> None:
         """Tries until it works or the role stops. Meanwhile the records stay in Kafka."""
-        pause, failed = 0.2, False
-        while True:
-            try:
-                work()
-            except (ForewarnError, OSError) as error:
-                if self.fault is None:
-                    log.warning("history takes no rows, and the recorder keeps trying: %s", error)
-                self.fault, failed = f"it cannot write to history: {error}", True
-                if self.stopping.wait(pause):
-                    raise Interrupted from None
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            else:
-                if failed:
-                    self.fault = None
-                return
+
+        def note(state: RetryCallState) -> None:
+            error = state.outcome and state.outcome.exception()
+            if self.fault is None:
+                log.warning("history takes no rows, and the recorder keeps trying: %s", error)
+            self.fault = f"it cannot write to history: {error}"
+
+        trying = Retrying(
+            self.rest,
+            retry=retry_if_exception_type((ForewarnError, OSError)),
+            wait=wait_exponential(0.2, _LONGEST_PAUSE_SECONDS),
+            before_sleep=note,
+        )
+        trying(work)
+        if trying.statistics["attempt_number"] > 1:
+            self.fault = None

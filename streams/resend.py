@@ -31,6 +31,9 @@ async def _resend(letter: DeadLetter, ingest: Ingest) -> Resent:
     if letter.size > DEAD_LETTER_BYTES:
         cause = f"it is cut short: read it at offset {letter.offset} of its topic"
         return Resent(letter.id, False, cause)
+    if letter.masked and letter.topic == topics.steps:
+        cause = f"its secrets are masked: read it at offset {letter.offset} of its topic"
+        return Resent(letter.id, False, cause)
     if letter.topic in (topics.interventions, topics.notices) or (
         letter.topic == topics.steps and letter.key.startswith(SPANS_KEY)
     ):

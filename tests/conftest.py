@@ -39,6 +39,8 @@ def _lane(item):
         return "acting"
     if item.path.match("pipeline/test_restarts.py"):
         return "restarts"
+    if item.path.match("pipeline/test_oauth.py"):
+        return "oauth"
     if "enforcing" in item.fixturenames:
         return "enforcing"
     if item.path.match("tests/pipeline/*") or "cluster" in item.fixturenames:
@@ -54,7 +56,7 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(_lane(item) or item.path.stem))
         if _lane(item) in ("training", "models"):
             item.add_marker(pytest.mark.models)
-        elif _lane(item) in ("failures", "acting", "restarts"):
+        elif _lane(item) in ("failures", "acting", "restarts", "oauth"):
             item.add_marker(pytest.mark.faults)
 
 

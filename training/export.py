@@ -4,11 +4,12 @@ import msgspec
 from msgspec.structs import replace
 
 from forewarn.history.attempts import Attempt
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.runs import Run, own_fields
 
 
 def natural_run(attempt: Attempt) -> Run:
-    """As its line reads back: steps numbered without gaps, and no outcome after an intervention."""
+    """As its line reads back: masked, without gaps, and with no outcome after an intervention."""
     start, steps, outcome = attempt.run.start, attempt.run.steps, attempt.run.outcome
     numbers: dict[int | None, int] = {
         step.step: number for number, step in enumerate(steps, start.from_step)
@@ -18,7 +19,7 @@ def natural_run(attempt: Attempt) -> Run:
     elif outcome and steps and steps[0].step <= (outcome.step or 0) <= steps[-1].step:
         outcome = replace(outcome, step=numbers.get(outcome.step))
     steps = [replace(step, step=numbers[step.step], phase="done") for step in steps]
-    return Run(start, steps, outcome, attempt.run.finished)
+    return Run(start, steps, outcome, attempt.run.finished).masked()
 
 
 def has_gaps(attempt: Attempt) -> bool:
@@ -31,7 +32,7 @@ def as_line(attempt: Attempt) -> bytes:
     if attempt.intervened:
         line["intervened"] = True
         if attempt.run.outcome is not None:
-            line["outcome_after_intervention"] = own_fields(attempt.run.outcome)
+            line["outcome_after_intervention"] = own_fields(SECRETS.of(attempt.run.outcome))
     if has_gaps(attempt):
         line["incomplete"] = True
     return msgspec.json.encode(line) + b"\n"

@@ -4,7 +4,6 @@ Inputs are small, so their length also picks lower limits, which bring the code 
 """
 
 import contextlib
-import copy
 import functools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -97,9 +96,7 @@ TARGETS: dict[str, Callable[[bytes], None]] = {"events": events, "runs": runs, "
 
 def _check_events(accepted: Sequence[Event]) -> None:
     """A worker reads them unchanged and history takes them, and so too once they are masked."""
-    masked = copy.deepcopy(accepted)
-    for event in masked:
-        _MASK.apply(event)
+    masked = [*map(_MASK.of, accepted)]
     for version in (accepted, masked):
         again: list[Event] = []
         for payload in pack_events(version, 2_000):

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from forewarn.access.grants import Denied, Grant
-from forewarn.schemas.events import Decision, End, Enforcement, Event, Feedback, Start, Step
+from forewarn.schemas.events import (
+    Decision,
+    End,
+    Enforcement,
+    Event,
+    Feedback,
+    Outcome,
+    Start,
+    Step,
+)
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.ids import alarm_origin
 from forewarn.schemas.spans import Names, Span
@@ -17,7 +26,7 @@ _PLAIN = AGENTS_EVENTS - {Enforcement}
 
 
 def vet_events(grant: Grant, events: Sequence[Event]) -> dict[int, Denied]:
-    """The events that it may not send, by their place. The others get its name as their `by`."""
+    """The events that it may not send, by their place. The others get its name as their author."""
     denials: dict[int, Denied] = {}
     if grant.name is None:
         return denials
@@ -56,6 +65,8 @@ def vet_spans(grant: Grant, spans: Sequence[Span]) -> dict[str, int]:
 def _vet(grant: Grant, event: Event) -> None:
     grant.need_scope("ingest" if type(event) in AGENTS_EVENTS else "decide")
     grant.need_fleet(event.fleet)
+    if isinstance(event, Outcome):
+        event.source = grant.signed(event.source)
     if isinstance(event, Decision | Enforcement | Feedback):
         if origin := alarm_origin(event.alarm_id or ""):
             grant.need_fleet(origin.fleet)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 from prometheus_client import Gauge
@@ -33,6 +34,10 @@ class Keyring:
     @property
     def is_open(self) -> bool:
         return self._path is None
+
+    @property
+    def hashes(self) -> Iterable[str]:
+        return self._grants.keys()
 
     def holder(self, secret: str) -> Grant:
         if self._path is None:

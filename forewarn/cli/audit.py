@@ -28,7 +28,10 @@ def audit(config: Path | None, as_json: bool, **flags: Any) -> None:
     bad, out = BadInput(), console()
     runs = steps = alarms = 0
     causes: Counter[str] = Counter()
-    with showing_progress() as show, recorded(config, flags, None, bad, show) as (settings, given):
+    with (
+        showing_progress() as show,
+        recorded(config, flags, None, bad, show, as_sent=True) as (settings, given),
+    ):
         bundle, policies = settings.load_bundle(), Policies(settings.fleets)
         for found in audit_runs(bundle, given, settings.model, policies=policies):
             run, verdicts, raised = found.run, found.verdicts, found.alarms

@@ -41,7 +41,8 @@ def doctor(config: Path | None, as_json: bool, **flags: Any) -> None:
                 if not as_json:
                     status = (f"{result.status:<8}", _COLOURS[result.status])
                     name = f"{result.part} {result.check}"
-                    out.print(Text.assemble(status, f"{name:<18} {excerpt(result.detail, 600)}"))
+                    detail = excerpt(result.detail, 5_000)
+                    out.print(Text.assemble(status, f"{name:<18} {detail}"), soft_wrap=True)
 
     run_until_signal(examine())
     ok = all(result.status != "failed" for result in results)

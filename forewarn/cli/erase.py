@@ -65,7 +65,7 @@ def erase(
         letters = counted(erased.dead_letters, "dead letter")
         click.echo(f"Erased {counted(erased.runs, 'run')} and {letters}.")
     else:
-        click.echo("History held nothing under that name, and will record nothing under it.")
+        click.echo("History held nothing under that name.")
 
 
 def _erase_from_log(settings: "Settings", history: "History") -> None:

@@ -26,11 +26,15 @@ def runs_from(
     outcomes: Path | None,
     on_fault: Callable[[str], None] = refuse,
     show: Show = lambda stage, done, total: None,
+    *,
+    as_sent: bool = False,
 ) -> Iterator[Run]:
     """The runs come lazily, but a bad outcome file is refused at once, whatever `on_fault` is."""
-    runs = read_runs(
-        files, on_fault, warn, lambda done, total: show("Reading, kB", done // 1000, total // 1000)
-    )
+
+    def progress(done: int, total: int) -> None:
+        show("Reading, kB", done // 1000, total // 1000)
+
+    runs = read_runs(files, on_fault, warn, progress, as_sent=as_sent)
     return runs if outcomes is None else _with_outcomes(runs, OutcomeFile(outcomes), on_fault)
 
 
@@ -41,6 +45,8 @@ def recorded(
     outcomes: Path | None = None,
     on_fault: Callable[[str], None] = refuse,
     show: Show = lambda stage, done, total: None,
+    *,
+    as_sent: bool = False,
 ) -> Iterator[tuple["Settings", Iterable[Run]]]:
     """The settings, and the runs that `options.recorded_runs` names, as a worker sees them."""
     files, fleets, since, until = (flags.pop(n) for n in ("files", "fleets", "since", "until"))
@@ -49,7 +55,8 @@ def recorded(
     if files and of_history:
         raise click.UsageError("pass run files, or the options that choose from history: not both")
     if files:
-        yield settings, settings.masking.runs(runs_from(files, outcomes, on_fault, show))
+        mask, read = settings.masking, runs_from(files, outcomes, on_fault, show, as_sent=as_sent)
+        yield settings, (run.masked(mask) for run in read)
         return
     if not (of_history or settings.url or settings.data or settings.clickhouse):
         raise click.UsageError(

@@ -22,10 +22,10 @@ _HANDLER = logging.StreamHandler()
 
 class Formatter(logging.Formatter):
     def __init__(self, settings: "Settings", roles: Collection[str], *, as_json: bool) -> None:
-        from forewarn.schemas.masking import Mask
+        from forewarn.schemas.masking import SECRETS
 
         super().__init__(_LINE)
-        self._masks = settings.masking, Mask(["secrets"])
+        self._masks = settings.masking, SECRETS
         self._secrets = sorted(settings.secrets, key=len, reverse=True)
         self._process = {"roles": ",".join(roles), "pid": os.getpid()} if as_json else None
 

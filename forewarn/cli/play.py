@@ -110,7 +110,7 @@ def replay(
     from forewarn.replay import recorded
 
     live, bad = Live(quiet=as_json), BadInput()
-    runs = runs_from(files, outcomes, bad)
+    runs = runs_from(files, outcomes, bad, as_sent=True)
     first = list(itertools.islice(runs, 1))  # a file's fault shows before anything starts
 
     async def play(client: "Client") -> None:

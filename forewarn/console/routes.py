@@ -12,9 +12,11 @@ from forewarn.access.keyring import Keyring
 from forewarn.console import session
 from forewarn.console.pages import Pages, View
 from forewarn.console.rendering import render
-from forewarn.gateway.door import GRANT, REFUSALS, secret_of
+from forewarn.gateway.door import GRANT, add_routes
 from forewarn.gateway.http import Refused
+from forewarn.gateway.route import Route
 from forewarn.gateway.routes import faults_for
+from forewarn.gateway.sessions import COOKIE, Sessions
 from forewarn.history.paging import BadFilter
 from forewarn.history.store import HistoryUnavailable
 from forewarn.streams import metrics
@@ -32,7 +34,11 @@ _SHOWN: dict[str, tuple[str, _Page]] = {
 
 
 def add_console(
-    app: web.Application, pages: Pages, faults: Callable[[], dict[str, str]], keyring: Keyring
+    app: web.Application,
+    pages: Pages,
+    faults: Callable[[], dict[str, str]],
+    keyring: Keyring,
+    sessions: Sessions,
 ) -> None:
     async def answer(section: str, request: web.Request, view: View, status: int) -> web.Response:
         grant = request[GRANT]
@@ -63,16 +69,16 @@ def add_console(
         if section and "read" in request[GRANT].scopes:
             view = View("problem", {"status": cause.status, "cause": str(cause)})
         else:
-            tried = not section or secret_of(request)
+            tried = not section or COOKIE in request.cookies or "Authorization" in request.headers
             facts = {"cause": str(cause) if tried else None, "back": session.way_back(request)}
             view = View("sign_in", facts)
         return await answer(section, request, view, cause.status)
 
     for path, (section, page) in _SHOWN.items():
-        app.router.add_get(path, functools.partial(show, section, page))
-        app[REFUSALS][path] = functools.partial(refuse, section)
-    app[REFUSALS]["/sign-in"] = functools.partial(refuse, "")
-    app.add_routes([*session.routes(keyring), web.get("/static/{name}", _send)])
+        shown, refused = functools.partial(show, section, page), functools.partial(refuse, section)
+        add_routes(app, [Route("GET", path, shown, ("read",), refuse=refused)])
+    add_routes(app, session.routes(keyring, sessions, functools.partial(refuse, "")))
+    add_routes(app, [Route("GET", "/static/{name}", _send, ())])
 
 
 async def _send(request: web.Request) -> web.FileResponse:

@@ -1,4 +1,4 @@
-"""Signing in and out. The cookie holds the token, so no gateway keeps a session."""
+"""Signing in and out."""
 
 import re
 from urllib.parse import parse_qsl
@@ -7,16 +7,16 @@ from aiohttp import web
 
 from forewarn.access.grants import Denied
 from forewarn.access.keyring import Keyring
-from forewarn.gateway.door import COOKIE
 from forewarn.gateway.http import Refused, read_body
+from forewarn.gateway.route import Refuse, Route
+from forewarn.gateway.sessions import COOKIE, SESSION_SECONDS, Sessions
 
-SESSION_SECONDS = 12 * 3_600
 _FORM_BYTES = 2**15
 _PAGE = re.compile(r"\./[a-z]*(\?[!-~]*)?")
 _BACK = web.RequestKey("back", str)
 
 
-def routes(keyring: Keyring) -> list[web.RouteDef]:
+def routes(keyring: Keyring, sessions: Sessions, refuse: Refuse) -> list[Route]:
     async def sign_in(request: web.Request) -> web.Response:
         if not 0 < (request.content_length or 0) <= _FORM_BYTES or (
             "Content-Encoding" in request.headers
@@ -32,7 +32,7 @@ def routes(keyring: Keyring) -> list[web.RouteDef]:
         if not keyring.is_open:
             response.set_cookie(
                 COOKIE,
-                secret,
+                sessions.begin(secret),
                 max_age=SESSION_SECONDS,
                 httponly=True,
                 samesite="Lax",  # so that a link in a chat message opens signed in
@@ -40,12 +40,16 @@ def routes(keyring: Keyring) -> list[web.RouteDef]:
             )
         return response
 
-    async def sign_out(_: web.Request) -> web.Response:
+    async def sign_out(request: web.Request) -> web.Response:
+        await sessions.end(request.cookies.get(COOKIE, ""))
         response = _redirect("./")
         response.del_cookie(COOKIE)
         return response
 
-    return [web.post("/sign-in", sign_in), web.post("/sign-out", sign_out)]
+    return [
+        Route("POST", "/sign-in", sign_in, (), refuse=refuse),
+        Route("POST", "/sign-out", sign_out, ()),
+    ]
 
 
 def way_back(request: web.Request) -> str:

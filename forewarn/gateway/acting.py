@@ -14,9 +14,11 @@ from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.messages import Accepted, Choice, Judgement, Stopping
 from forewarn.gateway.pacing import SLICE_EVENTS, Pacer
+from forewarn.gateway.route import FLEET, JSON, TEXT, Body, Route, seconds_up_to
 from forewarn.gateway.throttle import Throttle, Way
 from forewarn.schemas.events import Decision, Event, Feedback, Step
 from forewarn.schemas.fields import DEFAULT_FLEET, Fleet
+from forewarn.schemas.gate import GateAnswer
 from forewarn.schemas.ids import alarm_origin
 from forewarn.schemas.payloads import Malformed, TooLarge, read_events, to_event
 from forewarn.streams import metrics
@@ -30,6 +32,16 @@ WAIT_SECONDS = 10
 DECISION_SECONDS = 30
 CARRIED_EVENTS = 16
 """A gate call with more counts against its fleet's events, and not against its gate calls."""
+EVENTS = Body(
+    "One event, an array of events, or one event a line.",
+    [Event, list[Event]],
+    [JSON, "application/x-ndjson"],
+)
+FAULTS = {
+    400: Body("The request is wrong, and nothing of it was taken."),
+    503: Body("Kafka or the run's worker gave no answer in time."),
+}
+_NO_ALARM = {404: Body("That is not the id of an alarm.")}
 
 
 class Acting:
@@ -38,13 +50,66 @@ class Acting:
         self._ingest = ingest
         self._replies = replies
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/v1/gate", self._post_gate),
-            web.post("/v1/alarms/{id}/decision", self._post_decision),
-            web.post("/v1/alarms/{id}/feedback", self._post_feedback),
-            web.post("/v1/runs/{run_id:(?s:.+)}/stop", self._post_stop),
-        ]
+    def routes(self) -> list[Route]:
+        wait = seconds_up_to(LONGEST_WAIT_SECONDS) | {"default": WAIT_SECONDS}
+        gate = Route(
+            "POST",
+            "/v1/gate",
+            self._post_gate,
+            ("ingest",),
+            throttled=True,
+            operation="postGate",
+            summary="Check a step before it happens: the last of the events.",
+            parameters={"wait": wait, "paused_by": TEXT},
+            request=EVENTS,
+            responses={
+                200: Body("What the agent is to do.", [GateAnswer]),
+                413: Body("An event or the request is too large."),
+                **FAULTS,
+            },
+        )
+        decision = Route(
+            "POST",
+            "/v1/alarms/{id}/decision",
+            self._post_decision,
+            ("decide",),
+            operation="postDecision",
+            summary="Answer an alarm or its pause.",
+            request=Body("The decision.", [Choice]),
+            responses={
+                200: Body("It stands.", [Accepted]),
+                409: Body("Another decision stands, or the run is forgotten."),
+                **FAULTS,
+                **_NO_ALARM,
+            },
+        )
+        feedback = Route(
+            "POST",
+            "/v1/alarms/{id}/feedback",
+            self._post_feedback,
+            ("decide",),
+            operation="postFeedback",
+            summary="Mark an alarm right or wrong.",
+            request=Body("The mark.", [Judgement]),
+            responses={202: Body("Kafka has it.", [Accepted]), **FAULTS, **_NO_ALARM},
+        )
+        stop = Route(
+            "POST",
+            "/v1/runs/{run_id:(?s:.+)}/stop",
+            self._post_stop,
+            ("decide",),
+            operation="postStop",
+            summary="Stop an open run, with or without an alarm.",
+            parameters=FLEET,
+            request=Body("Who and why.", [Stopping], required=False),
+            responses={
+                200: Body("It stands, and its intervention has this `alarm_id`.", [Accepted]),
+                404: Body("No worker knows the run."),
+                409: Body("The run has ended, or is stopped already."),
+                **FAULTS,
+            },
+        )
+        return [gate, decision, feedback, stop]
 
     async def _post_gate(self, request: web.Request) -> web.Response:
         seconds = seconds_to_wait(request, WAIT_SECONDS, LONGEST_WAIT_SECONDS)

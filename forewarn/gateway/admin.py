@@ -7,8 +7,9 @@ from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.messages import Erasure, Resending
 from forewarn.gateway.reading import Lanes
+from forewarn.gateway.route import Body, Route
 from forewarn.history.dead_letter_list import find_dead_letters
-from forewarn.history.erasure import erase
+from forewarn.history.erasure import Erased, erase
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.resend import Resent, resend
@@ -23,11 +24,37 @@ class Admin:
         self._ingest = ingest
         self._lanes = lanes
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/v1/erase", self._post_erase),
-            web.post("/v1/dead-letters/resend", self._post_resend),
-        ]
+    def routes(self) -> list[Route]:
+        faults = {
+            400: Body("The request is wrong."),
+            503: Body("History or Kafka did not finish. Send the request again."),
+        }
+        erasing = Route(
+            "POST",
+            "/v1/erase",
+            self._post_erase,
+            ("admin",),
+            operation="postErase",
+            summary="Remove a subject's runs, or one run, for good.",
+            request=Body("What to erase.", [Erasure]),
+            responses={200: Body("History no longer holds it.", [Erased]), **faults},
+        )
+        resending = Route(
+            "POST",
+            "/v1/dead-letters/resend",
+            self._post_resend,
+            ("admin",),
+            all_fleets=True,
+            operation="postResend",
+            summary="Send dead letters again.",
+            request=Body("Which.", [Resending]),
+            responses={
+                200: Body("What came of each.", [ResentLetters]),
+                404: Body("An id is unknown, and none was sent."),
+                **faults,
+            },
+        )
+        return [erasing, resending]
 
     async def _post_erase(self, request: web.Request) -> web.Response:
         grant, asked = request[GRANT], parsed(await read_body(request), Erasure)

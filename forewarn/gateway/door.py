@@ -1,6 +1,6 @@
 """Checks each request's token against what its route needs, before the route sees it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -8,32 +8,52 @@ from prometheus_client import Counter
 
 from forewarn.access.grants import NOBODY, Denied, Grant
 from forewarn.access.keyring import Keyring
-from forewarn.access.needs import NEEDS
-
-COOKIE = "forewarn_token"
+from forewarn.gateway.route import Route
+from forewarn.gateway.sessions import COOKIE, Sessions
 
 GRANT = web.RequestKey("grant", Grant)
-REFUSALS = web.AppKey(
-    "refusals", dict[str, Callable[[web.Request, Denied], Awaitable[web.Response]]]
-)
-"""By path, the routes that are refused in a form of their own, and not in JSON."""
+ROUTES = web.AppKey("routes", dict[Handler, Route])
+"""By handler. A route that is not among them is refused to everyone."""
 
 DENIED = Counter("forewarn_denied_requests", "Requests that their token did not allow.", ["status"])
 
 
-def door(keyring: Keyring) -> Middleware:
+def add_routes(app: web.Application, routes: Iterable[Route]) -> None:
+    for route in routes:
+        app.add_routes([web.route(route.method, route.path, route.handler)])
+        app.setdefault(ROUTES, {})[route.handler] = route
+
+
+def door(keyring: Keyring, sessions: Sessions | None) -> Middleware:
+    async def holder(request: web.Request) -> Grant:
+        """origins.py keeps other sites from posting with a person's cookie."""
+        secret = "" if keyring.is_open else bearer(request.headers.get("Authorization", ""))
+        if sessions and not (keyring.is_open or secret) and (cookie := request.cookies.get(COOKIE)):
+            return await sessions.holder(cookie)
+        return keyring.holder(secret)
+
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if (resource := request.match_info.route.resource) is None:
+        if request.match_info.http_exception is not None:
             return await handler(request)  # the router's own 404 or 405
+        route = request.app[ROUTES].get(request.match_info.handler)
+        request[GRANT] = NOBODY
         try:
-            _admit(keyring, request, resource.canonical)
+            if route is None:
+                raise Denied(f"no scope allows {request.method} {request.path}")
+            try:
+                request[GRANT] = await holder(request)
+            except Denied:
+                if route.scopes:
+                    raise
+            if route.scopes:
+                _admit(request, route)
             return await handler(request)
         except Denied as cause:
             DENIED.labels(cause.status).inc()
-            if (refuse := request.app[REFUSALS].get(resource.canonical)) is None:
+            if route is None or route.refuse is None:
                 raise
-            return await refuse(request, cause)
+            return await route.refuse(request, cause)
 
     return check
 
@@ -48,25 +68,11 @@ def bearer(authorization: str) -> str:
     return secret.strip() if scheme.lower() == "bearer" else ""
 
 
-def secret_of(request: web.Request) -> str:
-    """origins.py keeps other sites from posting with a person's cookie."""
-    return bearer(request.headers.get("Authorization", "")) or request.cookies.get(COOKIE, "")
-
-
-def _admit(keyring: Keyring, request: web.Request, path: str) -> None:
-    request[GRANT] = NOBODY
-    method = "GET" if request.method == "HEAD" else request.method
-    if (need := NEEDS.get((method, path))) is None:
-        raise Denied(f"no scope allows {method} {path}")
-    try:
-        grant = request[GRANT] = keyring.holder("" if keyring.is_open else secret_of(request))
-    except Denied:
-        if need.any_of:
-            raise
-    if need.any_of:
-        grant.need_scope(*need.any_of)
-        if need.all_fleets:
-            grant.need_all_fleets()
-        # Only for a plain answer: history shows no other fleet whatever is asked of it.
-        if method == "GET" and (fleet := request.query.get("fleet")):
-            grant.need_fleet(fleet)
+def _admit(request: web.Request, route: Route) -> None:
+    grant = request[GRANT]
+    grant.need_scope(*route.scopes)
+    if route.all_fleets:
+        grant.need_all_fleets()
+    # Only for a plain answer: history shows no other fleet whatever is asked of it.
+    if route.method == "GET" and (fleet := request.query.get("fleet")):
+        grant.need_fleet(fleet)

@@ -10,8 +10,9 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from forewarn.gateway.acting import WAIT_SECONDS, Acting, named_fleet, seconds_to_wait
+from forewarn.gateway.acting import FAULTS, WAIT_SECONDS, Acting, named_fleet, seconds_to_wait
 from forewarn.gateway.http import Refused, json_response, read_body
+from forewarn.gateway.route import FLEET, OBJECT, TEXT, Body, Route, seconds_up_to
 from forewarn.gateway.throttle import Throttle, Throttled
 from forewarn.hooks.agents import AGENTS, LONGEST_WAIT_SECONDS, POLL_SECONDS, Agent
 from forewarn.hooks.reading import event_of, read_hook
@@ -41,8 +42,28 @@ class Hooks:
         self.acting, self.replies = acting, replies
         self._ingest, self._throttle = ingest, throttle
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post("/v1/hooks/{agent}", self._post)]
+    def routes(self) -> list[Route]:
+        needed = {"session_id": TEXT, "hook_event_name": TEXT}
+        hook = {"type": "object", "properties": needed, "required": [*needed]}
+        wait = seconds_up_to(LONGEST_WAIT_SECONDS)
+        route = Route(
+            "POST",
+            "/v1/hooks/{agent}",
+            self._post,
+            ("ingest",),
+            throttled=True,
+            operation="postHook",
+            summary="Take a coding agent's hook. A pause holds it for up to `wait` seconds.",
+            parameters={"agent": {"enum": [*AGENTS]}, **FLEET, "wait": wait},
+            request=Body("That agent's own hook input.", [hook]),
+            responses={
+                200: Body("That agent's own answer. It is empty if all is well.", [OBJECT]),
+                404: Body("There are no hooks for that agent."),
+                413: Body("The request is too large."),
+                **FAULTS,
+            },
+        )
+        return [route]
 
     async def publish(self, events: Sequence[Event]) -> None:
         await self._ingest.publish(events, awaited=True)

@@ -1,4 +1,4 @@
-"""The paged lists of runs, alarms and dead letters, and their part of the OpenAPI description."""
+"""The paged lists of runs, alarms and dead letters."""
 
 import functools
 from collections.abc import Callable
@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, json_response
 from forewarn.gateway.reading import Lanes
+from forewarn.gateway.route import JSON, Body, Route
 from forewarn.history.alarm_list import AlarmFilter, ListedAlarm, list_alarms
 from forewarn.history.dead_letter_list import ListedDeadLetter, list_dead_letters
 from forewarn.history.paging import BadFilter, Page, Paging
@@ -30,6 +32,7 @@ class Listing(NamedTuple):
     asked: type[Paging]
     page: Any
     read: Callable[[History, Any], Page[Any]]
+    all_fleets: bool = False
 
 
 LISTS = (
@@ -42,11 +45,12 @@ LISTS = (
         Paging,
         Page[ListedDeadLetter],
         list_dead_letters,
+        all_fleets=True,
     ),
 )
 
 
-def routes(lanes: Lanes) -> list[web.RouteDef]:
+def routes(lanes: Lanes) -> list[Route]:
     async def get(listing: Listing, request: web.Request) -> web.Response:
         form = request.query.get("format") or "json"
         if form not in _FORMATS:
@@ -73,7 +77,7 @@ def routes(lanes: Lanes) -> list[web.RouteDef]:
         except BadFilter as error:
             raise Refused(400, str(error)) from None
 
-    return [web.get(listing.path, functools.partial(get, listing)) for listing in LISTS]
+    return [_route(listing, functools.partial(get, listing)) for listing in LISTS]
 
 
 def parameters(
@@ -89,34 +93,21 @@ def parameters(
         raise Refused(400, f"bad parameter: {str(error).replace('`$.', '`')[:300]}") from None
 
 
-def described(
-    body: Callable[[str, dict[str, Any]], dict[str, Any]], problem: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The paths, and the schemas that they name."""
-    pages, schemas = msgspec.json.schema_components(
-        [listing.page for listing in LISTS], ref_template="#/components/schemas/{name}"
+def _route(listing: Listing, handler: Handler) -> Route:
+    (fields,) = msgspec.json.schema_components([listing.asked])[1].values()
+    found = "A page. Pass its `next` as `cursor` for the one after, or follow a file's `Link`."
+    return Route(
+        "GET",
+        listing.path,
+        handler,
+        ("read",),
+        all_fleets=listing.all_fleets,
+        operation=listing.operation,
+        summary=f"{listing.summary}, newest first.",
+        parameters=fields["properties"] | {"format": {"enum": _FORMATS, "default": "json"}},
+        responses={
+            200: Body(found, [listing.page], [JSON, *_FILES.values()]),
+            400: Body("A parameter is wrong."),
+            503: Body("History cannot be reached."),
+        },
     )
-    paths = {}
-    for listing, page in zip(LISTS, pages, strict=True):
-        (fields,) = msgspec.json.schema_components([listing.asked])[1].values()
-        fields["properties"]["format"] = {"enum": _FORMATS, "default": "json"}
-        found = body(
-            "A page. Pass its `next` as `cursor` for the one after, or follow a file's `Link`.",
-            page,
-        )
-        found["content"] |= {media: {} for media in _FILES.values()}
-        operation = {
-            "summary": f"{listing.summary}, newest first.",
-            "operationId": listing.operation,
-            "parameters": [
-                {"name": name, "in": "query", "schema": schema}
-                for name, schema in fields["properties"].items()
-            ],
-            "responses": {
-                "200": found,
-                "400": body("A parameter is wrong.", problem),
-                "503": body("History cannot be reached.", problem),
-            },
-        }
-        paths[listing.path] = {"get": operation}
-    return paths, schemas

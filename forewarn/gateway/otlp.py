@@ -19,14 +19,15 @@ from prometheus_client import Counter
 from forewarn.access.grants import Denied, Grant
 from forewarn.access.intake import vet_spans
 from forewarn.access.keyring import Keyring
-from forewarn.access.needs import NEEDS
-from forewarn.gateway.door import DENIED, bearer, secret_of
+from forewarn.gateway.door import DENIED, GRANT, bearer
 from forewarn.gateway.http import read_body
 from forewarn.gateway.pacing import Pacer
+from forewarn.gateway.route import JSON, OBJECT, Body, Route
 from forewarn.gateway.throttle import Throttle, Throttled
 from forewarn.gateway.tls import Certificate
 from forewarn.schemas import limits
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.otlp import wire
 from forewarn.schemas.otlp.reader import NO_CONTENT, Reading, read_spans
 from forewarn.schemas.payloads import Malformed, TooLarge
@@ -36,7 +37,7 @@ from forewarn.streams.kafka.broker import BrokerUnavailable
 
 log = logging.getLogger(__name__)
 
-PROTOBUF, JSON = "application/x-protobuf", "application/json"
+PROTOBUF = "application/x-protobuf"
 UNREAD = Counter("forewarn_unread_span_content", "Parts of spans that were not understood.")
 
 _ADVICE_SECONDS = 600
@@ -51,6 +52,7 @@ _CODES = {
 
 class _Signal(NamedTuple):
     name: str
+    summary: str
     service: str
     request: Callable[[], Any]
     response: Callable[[], Any]
@@ -61,6 +63,7 @@ class _Signal(NamedTuple):
 _SIGNALS = (
     _Signal(
         "traces",
+        "Take spans.",
         "opentelemetry.proto.collector.trace.v1.TraceService",
         traces.ExportTraceServiceRequest,
         traces.ExportTraceServiceResponse,
@@ -69,6 +72,7 @@ _SIGNALS = (
     ),
     _Signal(
         "logs",
+        "Take the content of spans, as log events.",
         "opentelemetry.proto.collector.logs.v1.LogsService",
         logs.ExportLogsServiceRequest,
         logs.ExportLogsServiceResponse,
@@ -88,8 +92,8 @@ class Otlp:
         self._advised_at: dict[str, float] = {}
         self._content_logged_at = -math.inf
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post(f"/v1/{signal.name}", self._over_http(signal)) for signal in _SIGNALS]
+    def routes(self) -> list[Route]:
+        return list(map(self._route, _SIGNALS))
 
     @contextlib.asynccontextmanager
     async def serving_grpc(
@@ -101,10 +105,13 @@ class Otlp:
         codes = {code.value[0]: code for code in grpc.StatusCode}
 
         def handler(signal: _Signal) -> Any:
+            scopes = self._route(signal).scopes
+
             async def export(body: bytes, context: Any) -> bytes:
                 try:
                     told = dict(context.invocation_metadata()).get("authorization", "")
-                    grant = self._admitted(signal, bearer(told))
+                    (grant := self._keyring.holder(bearer(told))).need_scope(*scopes)
+                    self._check_rate(grant)
                     answer = await self._export(signal, grant, body, as_json=False)
                     return answer.SerializeToString()
                 except Denied as cause:
@@ -147,7 +154,7 @@ class Otlp:
             if media not in (PROTOBUF, JSON):
                 return _failure(415, f"OTLP's Content-Type is {PROTOBUF} or {JSON}", JSON)
             try:
-                grant = self._admitted(signal, secret_of(request))
+                self._check_rate(grant := request[GRANT])
                 body = await read_body(request)
                 answer = await self._export(signal, grant, body, as_json=media == JSON)
                 return _answer(answer, 200, media)
@@ -165,12 +172,33 @@ class Otlp:
 
         return export
 
-    def _admitted(self, signal: _Signal, secret: str) -> Grant:
-        grant = self._keyring.holder(secret)
-        grant.need_scope(*NEEDS["POST", f"/v1/{signal.name}"].any_of)
+    def _route(self, signal: _Signal) -> Route:
+        def either(meaning: str) -> Body:
+            return Body(meaning, [OBJECT], [JSON, PROTOBUF])
+
+        return Route(
+            "POST",
+            f"/v1/{signal.name}",
+            self._over_http(signal),
+            ("ingest",),
+            throttled=True,
+            refuse=_refuse,
+            operation=f"post{signal.name.title()}",
+            summary=f"{signal.summary} Sending one again is harmless.",
+            request=either("An OTLP export request."),
+            responses={
+                200: either("Kafka has all but those that `partialSuccess` counts."),
+                400: either("It is no OTLP request."),
+                408: either("The body came too slowly."),
+                413: either("It is too large once it is uncompressed."),
+                415: Body("Its Content-Type is not OTLP's.", [OBJECT]),
+                503: either("Kafka did not take them all. Send the request again."),
+            },
+        )
+
+    def _check_rate(self, grant: Grant) -> None:
         if fleet := grant.only_fleet:
             self._throttle.check(fleet)
-        return grant
 
     async def _export(
         self, signal: _Signal, grant: Grant, body: bytes, *, as_json: bool
@@ -212,7 +240,7 @@ class Otlp:
             advice["content"] = NO_CONTENT
         if unread := reading.unread.most_common(3):
             listed = ", ".join(f"{what} ({count:,})" for what, count in unread)
-            advice["unread"] = self._ingest.mask.text(f"not understood: {listed}")
+            advice["unread"] = self._ingest.mask.text(SECRETS.text(f"not understood: {listed}"))
         for subject, text in advice.items():
             if now - self._advised_at.get(subject, -math.inf) >= _ADVICE_SECONDS:
                 self._advised_at[subject] = now
@@ -220,7 +248,7 @@ class Otlp:
         return list(advice.values())
 
 
-async def refuse(request: web.Request, cause: Denied) -> web.Response:
+async def _refuse(request: web.Request, cause: Denied) -> web.Response:
     return _failure(
         cause.status, str(cause), PROTOBUF if request.content_type == PROTOBUF else JSON
     )

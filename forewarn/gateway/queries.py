@@ -14,6 +14,7 @@ from forewarn.gateway.door import GRANT
 from forewarn.gateway.http import Refused, read_body
 from forewarn.gateway.messages import Query
 from forewarn.gateway.reading import NO_HISTORY
+from forewarn.gateway.route import TEXT, Body, Route
 from forewarn.history.query import cancel, query
 from forewarn.history.store import History, HistoryUnavailable, QueryError
 from forewarn.schemas.errors import ForewarnError
@@ -35,7 +36,25 @@ class Queries:
         self._turns = asyncio.Semaphore(RUNNING)
         self._admitted = 0
 
-    async def post(self, request: web.Request) -> web.StreamResponse:
+    def routes(self) -> list[Route]:
+        rows = "One JSON object a row, or arrays with `types`."
+        route = Route(
+            "POST",
+            "/v1/query",
+            self._post,
+            ("read",),
+            operation="postQuery",
+            summary="Read-only SQL on history.",
+            request=Body("One statement.", [Query]),
+            responses={
+                200: Body(rows, [TEXT], ["application/x-ndjson"]),
+                400: Body("The statement is wrong, is not a read, or passed a limit."),
+                503: Body("History cannot be reached, or is busy with other queries."),
+            },
+        )
+        return [route]
+
+    async def _post(self, request: web.Request) -> web.StreamResponse:
         try:
             asked = msgspec.json.decode(await read_body(request), type=Query)
         except (ValueError, RecursionError) as error:

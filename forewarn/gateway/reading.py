@@ -68,6 +68,7 @@ class Lanes:
         """Sums over whole fleets."""
         self.bundles = Lane(history, "bundles", 2)
         """Calls to the store of bundles, which may be away while history is not."""
+        self.sessions = Lane(history, "sessions", 2)
         self.erasures = Lane(history, "erasures", 1, 4 * QUERY_SECONDS)
 
     def within(self, fleets: Fleets) -> Self:

@@ -1,8 +1,10 @@
 """The routes. Every role serves health, metrics and its bundles, and the gateway the rest."""
 
 import asyncio
+import functools
 import itertools
 from collections.abc import Callable, Collection
+from typing import Any
 
 import prometheus_client
 from aiohttp import web
@@ -12,9 +14,9 @@ from forewarn.access.grants import Denied, Grant
 from forewarn.access.intake import AGENTS_EVENTS, vet_events
 from forewarn.access.keyring import Keyring
 from forewarn.gateway import lists, otlp
-from forewarn.gateway.acting import Acting
+from forewarn.gateway.acting import EVENTS, Acting
 from forewarn.gateway.admin import Admin
-from forewarn.gateway.door import DENIED, GRANT, REFUSALS, challenge, door
+from forewarn.gateway.door import DENIED, GRANT, ROUTES, add_routes, challenge, door
 from forewarn.gateway.hooks import Hooks
 from forewarn.gateway.http import errors_as_json, json_response, read_body
 from forewarn.gateway.messages import Bundles, Health, Problem, Receipt, RefusedEvent
@@ -23,8 +25,10 @@ from forewarn.gateway.origins import confine, guard
 from forewarn.gateway.pacing import Pacer
 from forewarn.gateway.queries import Queries
 from forewarn.gateway.reading import Lanes
+from forewarn.gateway.route import FLEET, OBJECT, TEXT, Body, Route
+from forewarn.gateway.sessions import Sessions
 from forewarn.gateway.throttle import Throttle
-from forewarn.history.run_report import run_report
+from forewarn.history.run_report import RunReport, run_report
 from forewarn.history.store import QUERY_SECONDS, History
 from forewarn.schemas import limits
 from forewarn.schemas.fields import DEFAULT_FLEET
@@ -56,19 +60,62 @@ class Gateway:
         self.otlp = otlp.Otlp(ingest, keyring, self._throttle, self._pacer)
         self._ingest = ingest
         self.lanes = Lanes(history)
+        self.sessions = Sessions(keyring or Keyring(), ingest, self.lanes.sessions)
         self._queries = Queries(history, query_seconds)
 
-    def routes(self) -> list[web.RouteDef]:
+    def routes(self) -> list[Route]:
+        either = Receipt, Problem
+        events = Route(
+            "POST",
+            "/v1/events",
+            self._post_events,
+            ("ingest", "decide"),  # and each event by its type
+            throttled=True,
+            operation="postEvents",
+            summary="Take events. Sending one again is harmless.",
+            request=EVENTS,
+            responses={
+                202: Body("Kafka has every event.", [Receipt]),
+                400: Body("Some were refused. Kafka has the others.", either),
+                403: Body("The token may not send some. Kafka has the others.", either),
+                408: Body("The body came too slowly."),
+                413: Body("An event or the request is too large.", either),
+                503: Body("Kafka did not take them all. Send the request again."),
+            },
+        )
+        run = Route(
+            "GET",
+            "/v1/runs/{run_id:(?s:.+)}",
+            self._get_run,
+            ("read",),
+            operation="getRun",
+            summary="All that history holds about a run.",
+            parameters=FLEET,
+            responses={
+                200: Body("The run.", [RunReport]),
+                404: Body("History has no such run."),
+                503: Body("History cannot be reached."),
+            },
+        )
+        described = Route(
+            "GET",
+            "/openapi.json",
+            _get_description,
+            (),
+            operation="getDescription",
+            summary="This description.",
+            responses={200: Body("OpenAPI 3.1.", [OBJECT])},
+        )
         return [
-            web.post("/v1/events", self._post_events),
+            events,
             *self.otlp.routes(),
             *self._acting.routes(),
             *self._hooks.routes(),
-            web.get("/v1/runs/{run_id:(?s:.+)}", self._get_run),
+            run,
             *lists.routes(self.lanes),
-            web.post("/v1/query", self._queries.post),
+            *self._queries.routes(),
             *Admin(self._ingest, self.lanes).routes(),
-            web.get("/openapi.json", _get_description),
+            described,
         ]
 
     def close(self) -> None:
@@ -145,15 +192,54 @@ def application(
         return json_response(told)
 
     keyring = keyring or Keyring()
-    middlewares = [errors_as_json, guard(origins, any_host=not keyring.is_open), door(keyring)]
-    app = web.Application(middlewares=middlewares, client_max_size=limits.REQUEST_BYTES)
-    app[REFUSALS] = {}
-    for route in gateway.otlp.routes() if gateway else ():
-        app[REFUSALS][route.path] = otlp.refuse
+    checks = (
+        guard(origins, any_host=not keyring.is_open),
+        door(keyring, gateway.sessions if gateway else None),
+    )
+    app = web.Application(
+        middlewares=[errors_as_json, *checks], client_max_size=limits.REQUEST_BYTES
+    )
     app.on_response_prepare.extend([confine, challenge])
-    app.add_routes([web.get("/healthz", get_health), web.get("/livez", _get_life)])
-    app.add_routes([web.get("/metrics", _get_metrics), web.get("/v1/bundles", get_bundles)])
-    app.add_routes(gateway.routes() if gateway else [])
+    own = [
+        Route(
+            "GET",
+            "/healthz",
+            get_health,
+            (),
+            operation="getHealth",
+            summary="Whether events are being audited.",
+            responses={200: Body("They are.", [Health]), 503: Body("They are not.", [Health])},
+        ),
+        Route(
+            "GET",
+            "/livez",
+            _get_life,
+            (),
+            operation="getLife",
+            summary="Whether this process serves.",
+            responses={200: Body("It does.", [Health])},
+        ),
+        Route(
+            "GET",
+            "/metrics",
+            _get_metrics,
+            ("read",),
+            all_fleets=True,
+            operation="getMetrics",
+            summary="This process's metrics.",
+            responses={200: Body("Prometheus text.", [TEXT], ["text/plain"])},
+        ),
+        Route(
+            "GET",
+            "/v1/bundles",
+            get_bundles,
+            ("read",),
+            operation="getBundles",
+            summary="Where this process takes bundles from, and what its worker has taken up.",
+            responses={200: Body("Its bundles.", [Bundles])},
+        ),
+    ]
+    add_routes(app, [*own, *(gateway.routes() if gateway else ())])
     return app
 
 
@@ -180,5 +266,10 @@ async def _get_metrics(_: web.Request) -> web.Response:
     return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
 
-async def _get_description(_: web.Request) -> web.Response:
-    return json_response(description())
+async def _get_description(request: web.Request) -> web.Response:
+    return json_response(_described(request.app))
+
+
+@functools.lru_cache(1)
+def _described(app: web.Application) -> dict[str, Any]:
+    return description(app[ROUTES].values())

@@ -1,5 +1,6 @@
 """What history holds of given runs, and which of them it has erased."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -9,10 +10,17 @@ from msgspec import Struct
 from forewarn.client import Client
 from forewarn.history.seen import Seen, read_rows, seen_sql
 from forewarn.schemas.events import Start, Step
+from forewarn.schemas.fields import to_moment
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
 from forewarn.schemas.runs import Run
-from forewarn.schemas.tombstones import run_digest, start_digests
+from forewarn.schemas.tombstones import (
+    Tombstone,
+    Tombstones,
+    run_digest,
+    start_digests,
+    their_run_digest,
+)
 
 _KEYS_BYTES = 200_000
 
@@ -95,17 +103,22 @@ async def read_alarms(client: Client, keys: Iterable[RunKey]) -> list[Alarm]:
 
 async def read_erased(client: Client, runs: Sequence[Run]) -> set[RunKey]:
     """Those that history would not record. A token for some fleets is told of none."""
-    reasons = {
-        run.key: {
-            run_digest(run.start.fleet, run.start.run_id),
-            *start_digests(run.start.fleet, run.start.subject, run.start.parent_run_id),
-        }
-        for run in runs
-    }
-    wanted = sorted(set().union(*reasons.values()))
-    rows = await client.query(f"SELECT digest FROM private_erasures WHERE digest IN {wanted}")
-    found = {row["digest"] for row in msgspec.json.Decoder().decode_lines(rows)}
-    return {key for key, digests in reasons.items() if digests & found}
+    wanted: set[str] = set()
+    for start in (run.start for run in runs):
+        wanted.add(run_digest(start.fleet, start.run_id))
+        wanted.update(start_digests(start.fleet, start.subject, start.parent_run_id))
+        wanted.update([their_run_digest(start.subject, start.run_id)] if start.subject else [])
+    sql = f"SELECT * FROM private_erasures WHERE digest IN {sorted(wanted)} ORDER BY time"
+    found, now = Tombstones(), time.time()
+    for stone in msgspec.json.Decoder(Tombstone).decode_lines(await client.query(sql)):
+        found.times[stone.digest] = stone.time
+
+    def is_erased(start: Start) -> bool:
+        began = to_moment(start.time or now).timestamp()
+        names = start.fleet, start.run_id, start.subject, start.parent_run_id
+        return bool(found.of_run(*names[:2]) or found.of_start(*names, began))
+
+    return {run.key for run in runs if is_erased(run.start)}
 
 
 def _as_sql(keys: Iterable[RunKey]) -> Iterator[str]:

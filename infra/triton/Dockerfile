@@ -7,8 +7,8 @@ WORKDIR /opt/forewarn
 COPY . .
 
 # Forewarn goes in without its dependencies, which would replace the base's NumPy, torch and
-# transformers. Serving needs only those, and these three.
-RUN python3 -m pip install --no-cache-dir --constraint constraints.txt click msgspec rich \
+# transformers. Serving needs only those, and these four.
+RUN python3 -m pip install --no-cache-dir --constraint constraints.txt click google-re2 msgspec rich \
  && python3 -m pip install --no-cache-dir --no-deps . \
  && python3 -c "from importlib.metadata import version; assert version('tensorrt-llm') == '1.2.1'" \
  && forewarn serve-model --help > /dev/null

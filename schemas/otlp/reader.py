@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from forewarn.schemas import limits
+from forewarn.schemas.cuts import ends_of
 from forewarn.schemas.events import as_text
 from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.messages.values import first, label, named, parsed
@@ -79,7 +80,7 @@ def read_spans(raws: Iterable[Raw], mask: Mask = NO_MASK) -> Reading:
         try:
             if span := _read(raw, shared):
                 messages += len(span.inputs) + len(span.outputs)
-                mask.apply(span)  # before any cut, which could leave half of a secret
+                span = mask.of(span)  # before any cut, which could leave half of a secret
                 if not genai.is_one_message(raw):
                     span.keep_news()
                 reading.unread.update(_take_unread(raw, span))
@@ -200,5 +201,5 @@ def _cut_to_limit(span: Span) -> None:
         ):
             for name in names:
                 if len(text := as_text(getattr(holder, name))) > most:
-                    setattr(holder, name, f"{text[: most // 2]}…{text[-(most // 2) :]}")
+                    setattr(holder, name, "…".join(ends_of(text, most // 2)))
         span.incomplete = True

@@ -5,6 +5,7 @@ from typing import Any
 
 from forewarn.schemas.cuts import is_cut
 from forewarn.schemas.events import Start, Step, as_json
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.tools import read_tools
 from forewarn.serving.checks import tools, words
 from forewarn.serving.checks.failures import Streak
@@ -166,4 +167,4 @@ class Checker:
         else:
             hits.append(self._loops.after_words(step, text))
             self._written = words.written_call(step, text, self._tools or ())
-            self._ending = step.step, text[-words.ENDING_CHARACTERS :]
+            self._ending = step.step, SECRETS.of(text)[-words.ENDING_CHARACTERS :]

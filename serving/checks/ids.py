@@ -9,7 +9,7 @@ from forewarn.schemas.events import Step
 from forewarn.serving.checks.names import Hit
 from forewarn.serving.checks.results import WORD_BYTES
 from forewarn.serving.identifiers import name_parts
-from forewarn.serving.quotes import excerpt, quote_step
+from forewarn.serving.quotes import about, excerpt, quote_step
 
 KNOWN_BYTES = 256 * 2**10
 """Past this many bytes of words with digits, the check rests for the remainder of the run."""
@@ -61,6 +61,7 @@ class Known:
             return None
         for key, value in _ids(arguments, step.tool or "", _DEPTH, []):
             if any(part not in known for part in id_parts(value.encode())):
+                key, value = about(step, key), about(step, value)
                 reason = f"`{excerpt(key, 60)}` is `{excerpt(value)}`, which neither the task nor "
                 reason += f"an earlier step has, in {quote_step(step)}"
                 return Hit("invented-id", step.step, reason)

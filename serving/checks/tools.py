@@ -12,7 +12,7 @@ from forewarn.schemas.cuts import is_cut
 from forewarn.schemas.events import Step, Tool
 from forewarn.serving.checks.ids import id_parts
 from forewarn.serving.checks.names import Hit
-from forewarn.serving.quotes import excerpt, quote_result, quote_step
+from forewarn.serving.quotes import about, excerpt, quote_result, quote_step
 
 _NO_SUCH_TOOL = re.compile(
     rb"(?i)(?:unknown|no such|invalid) (?:tool|function)(?! call)|not a valid tool"
@@ -35,10 +35,12 @@ class Tools:
 
     def check(self, step: Step, name: str, arguments: Any) -> Hit | None:
         if name not in self._schemas:
+            name = about(step, name)
             reason = f"the agent has no tool `{excerpt(name, 60)}`, and called {quote_step(step)}"
             return Hit("unknown-tool", step.step, reason)
         if (fault := self._fault(name, arguments)) is None or is_cut(arguments):
             return None
+        fault = excerpt(about(step, fault), 200)
         reason = f"the arguments break the tool's schema: {fault}, in {quote_step(step)}"
         return Hit("bad-arguments", step.step, reason)
 
@@ -57,7 +59,7 @@ class Tools:
                 validator.validate(given)
         except jsonschema_rs.ValidationError as error:
             path = ".".join(map(str, error.instance_path))
-            return excerpt(f"at `{path}`, {error.message}" if path else error.message, 200)
+            return f"at `{path}`, {error.message}" if path else error.message
         except ValueError:
             pass  # a value that the library has no form for, such as a huge integer
         return None

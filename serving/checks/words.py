@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from forewarn.schemas.events import Step
 from forewarn.serving.checks.names import Hit
-from forewarn.serving.quotes import excerpt, quote_result, quote_step
+from forewarn.serving.quotes import about, excerpt, quote_result, quote_step
 
 REPEATS = 8
 REPEATED_CHARACTERS = 300
@@ -50,7 +50,7 @@ def repeated_text(step: Step, text: str) -> Hit | None:
         if len({*filter(str.isalpha, unit)}) < 2 or "|" in unit or text.count("```", 0, at) % 2:
             continue
         opening = len(unit) - len(_SENTENCE_END.split(unit)[-1])
-        quote = excerpt(unit[opening:] + unit[:opening])
+        quote = excerpt(about(step, unit[opening:] + unit[:opening]))
         reason = f'one step says "{quote}" about {text.count(unit) + 1} times'
         return Hit("repeated-text", step.step, reason)
     return None
@@ -62,7 +62,7 @@ def written_call(step: Step, text: str, tools: Container[str]) -> Hit | None:
         found = _NAMED_CALL.fullmatch(text)
         if found is None or found[1] not in tools:
             return None
-    quote = excerpt(text[found.start() :], 200)
+    quote = excerpt(about(step, text[found.start() :]), 200)
     return Hit("call-as-text", step.step, f"a call was written as text, and not made: {quote}")
 
 

@@ -4,12 +4,13 @@ from typing import Any
 
 from forewarn.schemas.cuts import is_cut
 from forewarn.schemas.events import Step, as_text
+from forewarn.schemas.masking import SECRETS
 from forewarn.serving.dangerous.arguments import Key, Text, Tool, kind_of_key, kind_of_tool, texts
 from forewarn.serving.dangerous.paths import resolve
 from forewarn.serving.dangerous.reading import read, read_any
 from forewarn.serving.dangerous.scope import TOO_DEEP, Budget, Code, Danger, Scope
 from forewarn.serving.dangerous.screen import is_suspicious
-from forewarn.serving.quotes import excerpt
+from forewarn.serving.quotes import about, excerpt
 
 _CUT = "was cut to fit an event, and so could not be read whole"
 _FEW_KEYS = 16
@@ -85,5 +86,6 @@ def _read_text(part: Text, tool: Tool, budget: Budget) -> None:
 
 
 def _reason(danger: Danger, step: Step) -> str:
-    quote = f": `{excerpt(danger.command.strip())}`" if danger.command else ""
-    return f"a command that {danger.effect}{quote}, passed to {excerpt(step.tool or 'a tool', 60)}"
+    command = about(step, danger.command).strip() if danger.command else ""
+    quote, tool = command and f": `{excerpt(command)}`", SECRETS.of(step.tool or "a tool")
+    return f"a command that {about(step, danger.effect)}{quote}, passed to {excerpt(tool, 60)}"

@@ -13,7 +13,7 @@ from forewarn.serving.checks.names import CHECK_OF
 from forewarn.serving.policy.conditions import Condition, Failed, activation, compiled
 from forewarn.serving.policy.facts import AFTER_THE_CALL, STEP, TOTALS, facts_of, for_cel
 from forewarn.serving.policy.past import Past
-from forewarn.serving.quotes import excerpt, quote_step
+from forewarn.serving.quotes import about, excerpt, quote_step
 
 Response = Literal["none", "notify", "warn", "pause", "rollback", "stop"]
 
@@ -104,10 +104,12 @@ class Scene:
         if no_result and self._fails_for_its_result(condition):
             return None  # a pending step is asked again when it is done
         # A step that lacks a field is left alone, unless the rule singles out its tool.
-        about = not _ABSENT.search(value.cause) or self._instead(condition, tool=_NO_TOOL) != value
-        if not about and not rule.match_on_error:
+        applies = (
+            not _ABSENT.search(value.cause) or self._instead(condition, tool=_NO_TOOL) != value
+        )
+        if not applies and not rule.match_on_error:
             return None
-        cause = excerpt(value.cause, 200)
+        cause = excerpt(about(step, value.cause), 200)
         fault = f"the rule `{rule.name}` could not be evaluated: {cause}"
         reason = _reason(rule, f"could not be evaluated on {quote_step(step)}: {cause}")
         return Match(rule.name, None if rule.match_on_error is False else reason, fault)

@@ -4,13 +4,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from forewarn.schemas.events import Decision, Enforcement, Event, Outcome, Start, Step
-from forewarn.schemas.masking import NO_MASK, Mask
+from forewarn.schemas.events import Decision, End, Enforcement, Event, Outcome, Start, Step
+from forewarn.schemas.masking import NO_MASK, SECRETS, Mask
 from forewarn.schemas.payloads import Refusal, read_events
 from forewarn.schemas.tombstones import Tombstones
 
 ERASED = "its run was erased"
 """Stands for a reason, and this very object marks a step's `call_id` or a `task` as erased."""
+
+_JUDGED = frozenset((Start, Step, End))
+"""These keep their secrets, for the rules and the checks."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,11 @@ class Decoder:
         events, refusals = read_events(value)
         if self.tombstones.times:
             events = [_blank(e) if self.erases(e.fleet, e.run_id, time) else e for e in events]
-            if refusals and self.tombstones.cover_letter(key, value):
+            if refusals and self.tombstones.cover_letter(key, value, time):
                 refusals = []
         if self.mask:  # a producer may have gone past the gateway
-            for event in events:
-                self.mask.apply(event)
-        return events, refusals
+            events = [*map(self.mask.of, events)]
+        return [e if type(e) in _JUDGED else SECRETS.of(e) for e in events], refusals
 
     def erases(self, fleet: str, run_id: str, time: float | None) -> bool:
         """What a run sends after its erasure is audited like anything else."""

@@ -1,4 +1,7 @@
-"""Steps become verdicts and findings. The auditor, the checks and the rules look independently."""
+"""Steps become verdicts and findings. The auditor, the checks and the rules look independently.
+
+The checks and the rules see a step as it was sent, and the auditor as history has it: masked.
+"""
 
 import asyncio
 import logging
@@ -9,6 +12,7 @@ from msgspec import Struct
 
 from forewarn.schemas.events import Step
 from forewarn.schemas.ids import verdict_id
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.records import Verdict
 from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.bundle import Bundle
@@ -139,7 +143,7 @@ def _verdict(audited: Audited, audit: Audit, now: datetime) -> Verdict:
 async def _scores(
     bundle: Bundle, batch: Sequence[NextStep], deadline: float | None
 ) -> Sequence[float | Unaudited]:
-    asked = [(audited.prefix.state, audit.step) for _, audited, audit in batch if audited.prefix]
+    asked = [(one.prefix.state, SECRETS.of(audit.step)) for _, one, audit in batch if one.prefix]
     try:
         async with asyncio.timeout(deadline):
             scores = await bundle.auditor.score(asked)
@@ -179,6 +183,7 @@ async def _blame(
     prefix: Prefix, step: Step, score: float, known: Collection[int], deadline: float | None
 ) -> Blame | Unaudited:
     """An alarm is raised even when the auditor cannot explain it."""
+    step = SECRETS.of(step)
     try:
         async with asyncio.timeout(deadline):
             blame = await prefix.bundle.auditor.blame(prefix.state, step)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from types import EllipsisType
 
 from forewarn.schemas.events import Start, Step
+from forewarn.schemas.masking import SECRETS
 from forewarn.serving.auditor import Blame
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.checks.checker import NO_EVIDENCE, Checker
@@ -42,7 +43,7 @@ class Prefix:
         self.calibrated = start is not None and bundle.is_calibrated_for(start)
         self.damaged = False
         """The auditor failed on the task or a step, which its state may therefore lack."""
-        told = (start.task, start.instructions) if start else ("", "")
+        told = (SECRETS.of(start.task), SECRETS.of(start.instructions)) if start else ("", "")
         try:
             self.state = bundle.auditor.begin(*told)
         except Exception as error:
@@ -121,7 +122,7 @@ class Prefix:
     def skip(self, step: Step) -> None:
         """Gives the auditor a step that needs no score."""
         try:
-            self.bundle.auditor.skip(self.state, step)
+            self.bundle.auditor.skip(self.state, SECRETS.of(step))
         except Exception as error:
             log.warning("the auditor could not read a step of %r: %r", step.run_id, error)
             self.damaged = True

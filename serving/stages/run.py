@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from forewarn.schemas.digests import Digests
 from forewarn.schemas.fields import Arm, Mode
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.records import Verdict
 from forewarn.serving.stages.alarm_states import State
 from forewarn.serving.stages.prefix import Prefix
@@ -165,7 +166,8 @@ class Run(Struct, array_like=True, eq=False, gc=False):
         return self.alarms is not None and self.alarms.stop is not None
 
     def tags(self, attempt: int) -> dict[str, str]:
-        return ((audited := self.audited.get(attempt)) and audited.tags) or {}
+        """As they go out."""
+        return SECRETS.of(((audited := self.audited.get(attempt)) and audited.tags) or {})
 
 
 pack = msgspec.msgpack.Encoder(enc_hook=lambda _prefix: None).encode

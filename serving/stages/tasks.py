@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from forewarn.schemas.events import Start, Step
+from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.records import Verdict
 from forewarn.serving.checks.names import CHECK_OF
 
@@ -67,6 +69,9 @@ class Finding(Struct, frozen=True, omit_defaults=True, gc=False):
     """A check only goes on with what it has just found."""
     budgeted: bool = False
     """It is a check's, and the bundle's promise covers it."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "agent", self.agent and SECRETS.of(self.agent))
 
     @property
     def by_check(self) -> bool:

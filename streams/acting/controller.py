@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 
 import msgspec
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
+from tenacity import Retrying
 
 from forewarn.schemas.records import Intervention
 from forewarn.serving.policy.policy import Policies
@@ -13,10 +14,11 @@ from forewarn.serving.stages.decide import CountedAlarm
 from forewarn.streams import metrics
 from forewarn.streams.acting.decider import MINUTE, Decider
 from forewarn.streams.ingest import to_records
-from forewarn.streams.kafka.broker import OUTAGE_SECONDS, Broker, BrokerUnavailable
-from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
+from forewarn.streams.kafka.broker import Broker
+from forewarn.streams.kafka.consumer import BatchConsumer
 from forewarn.streams.kafka.producer import require_delivery
 from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.retries import through_outage
 from forewarn.streams.roles import CONTROLLER
 from forewarn.streams.telemetry.tracing import TRACING
 
@@ -33,17 +35,9 @@ class Controller(BatchConsumer):
 
     def joined(self) -> None:
         """Counts the last minute's interventions, so that `max_per_minute` does not start again."""
-        deadline = time.monotonic() + OUTAGE_SECONDS
-        while True:
-            try:
-                with contextlib.closing(self.broker.consumer(CONTROLLER)) as consumer:
-                    earlier = sorted(self._last_minute(consumer), key=lambda one: one.time)
-                break
-            except (KafkaException, TimeoutError) as error:
-                if time.monotonic() > deadline:
-                    raise BrokerUnavailable(f"the controller cannot read: {error}") from None
-                if self.stopping.wait(0.2):
-                    raise Interrupted from None
+        for attempt in Retrying(self.rest, **through_outage("the controller cannot read")):
+            with attempt, contextlib.closing(self.broker.consumer(CONTROLLER)) as consumer:
+                earlier = sorted(self._last_minute(consumer), key=lambda one: one.time)
         for one in earlier:
             self._decider.recall(one, self._policies.of(one.fleet))
 

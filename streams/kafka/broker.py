@@ -12,20 +12,20 @@ from typing import Any, ClassVar
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.files import make_private_folder
 from forewarn.schemas.topics import Topics
 from forewarn.streams.embedded.config import PARTITIONS, Config, Limits
 from forewarn.streams.embedded.process import started
-from forewarn.streams.kafka.address import PLAIN, Address, Security
+from forewarn.streams.kafka import topics as cluster
+from forewarn.streams.kafka.address import CODECS, PLAIN, Address, Security
+from forewarn.streams.kafka.topics import REQUEST_SECONDS as REQUEST_SECONDS
 
 CONNECT_SECONDS = 8
-REQUEST_SECONDS = 10
 SESSION_SECONDS = 10
 """How long a dead role's partitions wait for another."""
-REPLY_SECONDS = 600
 OUTAGE_SECONDS = 300
 """A role that cannot reach the broker for this long exits. It has acknowledged nothing."""
 
@@ -44,6 +44,7 @@ class Broker:
     partitions: dict[str, int]
     """Each topic's number of partitions."""
     security: Security = PLAIN
+    compression: str = CODECS[0]
     folder: Path | None = None
     """Where the embedded broker keeps its log. None for a cluster."""
     refusal: Callable[[], str | None] = lambda: None
@@ -67,6 +68,9 @@ class Broker:
     def client_config(self) -> dict[str, Any]:
         return _client_config(Address(self.servers, self.security))
 
+    def keep_for(self, days: float) -> None:
+        cluster.keep_for(AdminClient(self.client_config()), self.partitions, self.topics, days)
+
     def consumer(self, role: str, **config: Any) -> confluent_kafka.Consumer:
         """A consumer in a role's group, which commits only when it is told to."""
         settings = {
@@ -88,28 +92,19 @@ class Broker:
 def connect(where: str, prefix: str, partitions: int) -> Broker:
     """Reaches a cluster, and creates the topics that it lacks with `partitions` each."""
     topics, address = Topics.with_prefix(prefix), Address.parse(where)
-    (admin, counts), servers = _signed_in(address, topics), address.servers
+    (admin, counts), servers = sign_in(address, topics), address.servers
     if missing := [topic for topic in topics if topic not in counts]:
         partitions = counts.get(topics.steps) or counts.get(topics.verdicts, partitions)
         expected = set(topics) - _create(admin, missing, partitions, topics)
-        deadline = time.monotonic() + REQUEST_SECONDS
-        while expected.difference(counts := partition_counts(admin, servers, topics)):
-            if time.monotonic() > deadline:
-                raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
-            time.sleep(0.1)
-    return Broker(servers, prefix, _matching(counts, topics), security=address.security)
-
-
-def inspect(where: str, prefix: str) -> dict[str, int]:
-    """The partitions of the topics that exist. It creates none."""
-    topics = Topics.with_prefix(prefix)
-    return _matching(_signed_in(Address.parse(where), topics)[1], topics)
-
-
-def lasting(seconds: float) -> dict[str, str]:
-    """A topic's settings. Kafka deletes only whole segments, so they must end in time too."""
-    kept = max(1, round(1000 * seconds))
-    return {"retention.ms": str(kept), "segment.ms": str(min(kept, 86_400_000))}
+        counts = Retrying(
+            retry=retry_if_result(lambda found: not expected <= found.keys()),
+            stop=stop_after_delay(REQUEST_SECONDS),
+            wait=wait_fixed(0.1),
+            retry_error_callback=lambda _: {},
+        )(partition_counts, admin, servers, topics)
+        if not counts:
+            raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
+    return Broker(servers, prefix, _matching(counts, topics), address.security, address.compression)
 
 
 @contextlib.contextmanager
@@ -160,8 +155,13 @@ def _client_config(address: Address) -> dict[str, Any]:
     return address.librdkafka | {"client.id": "forewarn", "logger": _CLIENT_LOG}
 
 
-def _signed_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str, int]]:
-    """The client keeps trying after a refusal, and tells the cause only to a callback."""
+def sign_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str, int]]:
+    """With the partitions of the topics that exist.
+
+    The client keeps trying after a refusal, and tells the cause only to a callback.
+    """
+    if address.security.tokens:
+        address.security.tokens.get()
     errors: list[KafkaError] = []
     config: dict[str, Any] = {**_client_config(address), "error_cb": errors.append}
     admin = AdminClient(config)
@@ -169,7 +169,7 @@ def _signed_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str,
     while time.monotonic() < deadline:
         with contextlib.suppress(KafkaException):
             admin.list_topics(timeout=0.5)
-            return admin, partition_counts(admin, address.servers, topics)
+            return admin, _matching(partition_counts(admin, address.servers, topics), topics)
         admin.poll(0)
         for error in errors:
             if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
@@ -184,25 +184,12 @@ def _signed_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str,
 
 def _create(admin: AdminClient, names: list[str], partitions: int, topics: Topics) -> set[str]:
     """Returns the optional ones that were refused."""
-    configs = {
-        topics.replies: lasting(REPLY_SECONDS),
-        topics.erasures: {"cleanup.policy": "compact"},
-    }
-    requests = [
-        NewTopic(name, 1 if name == topics.erasures else partitions, config=configs.get(name, {}))
-        for name in names
-    ]
-    refused = {}
-    for topic, result in admin.create_topics(requests, request_timeout=REQUEST_SECONDS).items():
-        try:
-            result.result()
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                refused[topic] = error.args[0].str()
+    refused = cluster.create(admin, names, partitions, topics)
     if refused:
         message = (
             f"Kafka would not create the topics ({next(iter(refused.values()))}). "
-            f"Create these with {partitions} partitions each: {', '.join(refused)}"
+            f"Create these with {partitions} partitions each: {', '.join(refused)}. "
+            "`forewarn doctor` prints the commands"
         )
         if refused.keys() - topics.optional:
             raise ForewarnError(message)

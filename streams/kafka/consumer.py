@@ -75,6 +75,11 @@ class BatchConsumer(ABC):
     def stop(self) -> None:
         self.stopping.set()
 
+    def rest(self, seconds: float) -> None:
+        """Between two tries. Raises Interrupted if the role stops meanwhile."""
+        if self.stopping.wait(seconds):
+            raise Interrupted
+
     def _joined(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self.joined()
         self.fault = None

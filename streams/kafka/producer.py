@@ -15,6 +15,9 @@ from forewarn.streams.asks import HEADER
 from forewarn.streams.kafka.broker import OUTAGE_SECONDS, Broker, BrokerUnavailable
 from forewarn.streams.kafka.record import Record
 
+RECORD_BYTES = 1_040_000
+"""Event Hubs hangs up on a request of over 1,046,528 bytes."""
+
 OnDelivery = Callable[[KafkaError | None, Message], None]
 
 
@@ -32,9 +35,9 @@ class Producer:
         self._has_work = asyncio.Event()
         settings = {
             "enable.idempotence": True,
-            "compression.type": "lz4",
+            "compression.type": broker.compression,
             "linger.ms": linger_ms,
-            "message.max.bytes": 2**20,
+            "message.max.bytes": RECORD_BYTES,
             "message.timeout.ms": int(deadline * 1000),
             "queue.buffering.max.messages": 0,
             "queue.buffering.max.kbytes": 2**31 - 1,

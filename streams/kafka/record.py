@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from confluent_kafka import Message
 
 from forewarn.schemas.fields import to_moment
-from forewarn.schemas.masking import Mask
+from forewarn.schemas.masking import SECRETS, Mask, without_secrets
 from forewarn.schemas.records import DeadLetter
 from forewarn.streams.asks import HEADER
 
@@ -51,15 +51,19 @@ class Record(NamedTuple):
 
     def dead_letter(self, causes: list[str], mask: Mask) -> DeadLetter:
         more = [f"and {len(causes) - _CAUSES:,} more"] if len(causes) > _CAUSES else []
+        sent = mask.raw(self.value)
+        value, cause = SECRETS.raw(sent), mask.text("; ".join(causes[:_CAUSES] + more))
+        key = self.key if b"/" in self.key else SECRETS.raw(mask.raw(self.key))  # ids stay
         return DeadLetter(
             # With the timestamp, since offsets start again in a new broker or topic.
             id=f"{self.topic}/{self.partition}/{self.offset}/{round(self.timestamp * 1000)}",
             time=datetime.now(UTC),
-            cause=mask.text("; ".join(causes[:_CAUSES] + more)),
+            cause=without_secrets(cause, sent, value),
             topic=self.topic,
             partition=self.partition,
             offset=self.offset,
-            key=(self.key if b"/" in self.key else mask.raw(self.key))[:_KEY_BYTES],  # ids stay
-            value=mask.raw(self.value)[:DEAD_LETTER_BYTES],
+            key=key[:_KEY_BYTES],
+            value=value[:DEAD_LETTER_BYTES],
             size=len(self.value),
+            masked=value != sent,
         )

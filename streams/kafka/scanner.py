@@ -10,14 +10,15 @@ from typing import TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
+from tenacity import AsyncRetrying
 
 from forewarn.streams.kafka.broker import (
-    OUTAGE_SECONDS,
     Broker,
     BrokerUnavailable,
     partition_counts,
 )
 from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.retries import through_outage
 
 _T = TypeVar("_T")
 _Position = tuple[str, int, int]
@@ -92,20 +93,15 @@ class Scanner:
             client.consumer.close()
 
     async def _call(self, call: Callable[[_Client], _T], at: _Position | None = None) -> _T:
-        deadline = time.monotonic() + OUTAGE_SECONDS
-        while True:
-            await self._free.acquire()
-            client = self._take_client(at)
-            job = asyncio.get_running_loop().run_in_executor(self._threads, call, client)
-            job.add_done_callback(partial(self._give_back, client))
-            try:
-                return await asyncio.shield(job)  # the thread keeps the client until it is done
-            except (KafkaException, BrokerUnavailable) as error:
-                if time.monotonic() > deadline:
-                    raise BrokerUnavailable(
-                        f"cannot read from Kafka at {self._broker.servers}: {error}"
-                    ) from None
-                await asyncio.sleep(0.2)
+        failure = f"cannot read from Kafka at {self._broker.servers}"
+        return await AsyncRetrying(**through_outage(failure))(self._try, call, at)
+
+    async def _try(self, call: Callable[[_Client], _T], at: _Position | None) -> _T:
+        await self._free.acquire()
+        client = self._take_client(at)
+        job = asyncio.get_running_loop().run_in_executor(self._threads, call, client)
+        job.add_done_callback(partial(self._give_back, client))
+        return await asyncio.shield(job)  # the thread keeps the client until it is done
 
     def _take_client(self, at: _Position | None) -> _Client:
         """One that is in the midst of another read is taken last."""

@@ -1,20 +1,18 @@
 """An endpoint's own place in the topics of interventions and notices."""
 
 import logging
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from tenacity import Retrying
 
 from forewarn.streams.kafka.broker import REQUEST_SECONDS, Broker, BrokerUnavailable
 from forewarn.streams.kafka.record import Record
+from forewarn.streams.kafka.retries import through_outage
 from forewarn.streams.roles import WEBHOOKS
 from forewarn.streams.webhooks import metrics
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
 _Place = tuple[str, int]
 _POLL_SECONDS = 0.1
 _GROUP_IS_ACTIVE = (
@@ -40,14 +38,14 @@ class Feed:
         }
         self._consumer = broker.consumer(f"{WEBHOOKS}.{name}", **settings)
         try:
-            ends = _patiently(self._ends)
-            _patiently(lambda: self._commit_start(ends))
-            self._consumer.subscribe(topics, on_assign=lambda *_: self._next.clear())
-        except KafkaException as error:
+            # A new topic has no leaders for a moment, and a new cluster no coordinator for groups.
+            failure = f"the webhook {name} cannot read {topics[0]}"
+            trying = Retrying(**through_outage(failure, 2 * REQUEST_SECONDS))
+            trying(self._commit_start, trying(self._ends))
+        except BrokerUnavailable:
             self.close()
-            raise BrokerUnavailable(
-                f"the webhook {name} cannot read {topics[0]}: {error.args[0].str()}"
-            ) from None
+            raise
+        self._consumer.subscribe(topics, on_assign=lambda *_: self._next.clear())
 
     def read(self) -> Record | None:
         """One at a time, so that Kafka's poll interval has to cover one record's retries only."""
@@ -94,15 +92,3 @@ class Feed:
         except KafkaException as error:
             if error.args[0].code() not in _GROUP_IS_ACTIVE:  # else another process was first
                 raise
-
-
-def _patiently(call: Callable[[], _T]) -> _T:
-    """A new topic has no leaders for a moment, and a new cluster no coordinator for groups."""
-    deadline = time.monotonic() + 2 * REQUEST_SECONDS
-    while True:
-        try:
-            return call()
-        except KafkaException:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)

@@ -3,13 +3,19 @@
 import asyncio
 import logging
 import math
-import random
 import time
 from collections.abc import Coroutine
 from typing import Any
 
 import aiohttp
 import msgspec
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_result,
+    stop_after_delay,
+    wait_exponential_jitter,
+)
 
 from forewarn.schemas.masking import NO_MASK
 from forewarn.schemas.records import Intervention, Notice
@@ -107,15 +113,25 @@ class Sender:
         self, session: aiohttp.ClientSession, record: Intervention | Notice
     ) -> str | None:
         """Returns why it gave up, if it did."""
-        last_try = time.monotonic() + RETRY_SECONDS
-        pause, tries = FIRST_PAUSE_SECONDS, 1
-        while failure := self._noted(await post(session, self.endpoint, record)):
-            if failure.final or time.monotonic() > last_try:
-                return failure.cause + (f", after {tries} tries" if tries > 1 else "")
-            asked = max(pause * random.uniform(1, 1.25), failure.retry_after)
-            await self._wait(min(asked, LONGEST_PAUSE_SECONDS))
-            pause, tries = min(2 * pause, LONGEST_PAUSE_SECONDS), tries + 1
-        return None
+        backoff = wait_exponential_jitter(FIRST_PAUSE_SECONDS, jitter=FIRST_PAUSE_SECONDS / 2)
+
+        async def send() -> Failure | None:
+            return self._noted(await post(session, self.endpoint, record))
+
+        def pause(state: RetryCallState) -> float:
+            asked: float = state.outcome.result().retry_after if state.outcome else 0
+            return min(max(backoff(state), asked), LONGEST_PAUSE_SECONDS)
+
+        trying = AsyncRetrying(
+            self._wait,
+            retry=retry_if_result(lambda failure: failure is not None and not failure.final),
+            stop=stop_after_delay(RETRY_SECONDS),
+            wait=pause,
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )
+        failure: Failure | None = await trying(send)
+        tries = trying.statistics["attempt_number"]
+        return failure.cause + (f", after {tries} tries" if tries > 1 else "") if failure else None
 
     async def _wait(self, seconds: float) -> None:
         """New settings for the endpoint end the wait."""

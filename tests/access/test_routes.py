@@ -146,7 +146,7 @@ def guarded(tmp_path_factory):
 
 def test_the_table_has_every_route():
     app = application(dict, None, Gateway(None, None, None))
-    add_console(app, None, dict, Keyring())
+    add_console(app, None, dict, Keyring(), None)
     routes = {f"{r.method} {r.resource.canonical}" for r in app.router.routes()}
     assert {route.replace("HEAD", "GET") for route in routes} == set(ROUTES)
     assert {signal.name for signal in otlp._SIGNALS} == set(GRPC)

@@ -8,14 +8,13 @@ import jsonschema
 import pytest
 from msgspec.structs import replace
 
-from forewarn.gateway.openapi import description
 from forewarn.history.migrate import MIGRATIONS, migrate
 from forewarn.history.pauses import OPEN_PAUSES, open_pauses
 from forewarn.history.query import query
 from forewarn.history.store import History
 from tests.support.processes import json_lines
 from tests.support.runs import event
-from tests.support.site import alarm, answer, dead_letter, serving, verdict, write
+from tests.support.site import alarm, answer, dead_letter, description, serving, verdict, write
 
 BEGAN = datetime(2026, 3, 1, tzinfo=UTC)
 PAUSED = ["r10", "r09", "r08", "r00"]

@@ -2,10 +2,9 @@
 
 import pytest
 
-from forewarn.gateway.openapi import description
 from forewarn.schemas.errors import ForewarnError
 from forewarn.settings import load_settings
-from tests.support.site import serving
+from tests.support.site import description, serving
 
 PROXY = "https://forewarn.example"
 BROWSER = {"User-Agent": "Mozilla/5.0", "Accept-Language": "en"}

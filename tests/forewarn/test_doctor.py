@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from confluent_kafka.admin import AdminClient, ConfigResource
 
 from forewarn.doctor.model import check_auditor
 from forewarn.doctor.stores import check_stores
@@ -41,6 +42,7 @@ def test_every_part_that_is_away_is_named(tiny, tmp_path):
     assert not report["ok"] and "secret" not in done.stdout + done.stderr
 
 
+@pytest.mark.filterwarnings("ignore:alter_configs")
 def test_kafka(kafka, tmp_path, monkeypatch):
     where = {"topic_prefix": fresh_prefix(), "data": str(tmp_path)}
 
@@ -50,6 +52,15 @@ def test_kafka(kafka, tmp_path, monkeypatch):
     assert found(kafka).status == found(kafka).status == "warning"
     broker.connect(kafka, where["topic_prefix"], 3)
     assert found(kafka).status == "ok" and "3 partitions" in found(kafka).detail
+    admin, alarms = AdminClient({"bootstrap.servers": kafka}), f"{where['topic_prefix']}.alarms"
+    wrong = ConfigResource(
+        "topic", alarms, {"cleanup.policy": "compact", "max.message.bytes": "99"}
+    )
+    admin.alter_configs([wrong])[wrong].result(30)
+    told = examine(check_stores, kafka=kafka, topic_days=1, **where)
+    assert (told["broker", "settings"].status, told["broker", "rights"].status) == ("failed", "ok")
+    mended = "cleanup.policy=delete,max.message.bytes=1048576,retention.ms=86400000"
+    assert f"--topic {alarms} --add-config {mended}" in told["broker", "settings"].detail
     monkeypatch.setattr(broker, "CONNECT_SECONDS", 0.5)
     assert found(f"127.0.0.1:{free_port()}").status == "failed"
 

@@ -1,7 +1,6 @@
 """`forewarn replay` against a history that has runs under the file's ids."""
 
 import asyncio
-import copy
 from datetime import UTC, datetime
 from unittest.mock import Mock
 
@@ -39,8 +38,7 @@ def run(name, task, *messages):
 def record(history, whole, mask=NO_MASK):
     conflicts, batch, now = Conflicts(history), Batch(), datetime.now(UTC)
     conflicts.recall([whole.key])
-    for item in copy.deepcopy(list(whole.events())):
-        mask.apply(item)
+    for item in whole.masked(mask).events():
         conflicts.add_event(batch, item, Record("steps", 0, 0, b"", b"", now.timestamp()))
     for step in whole.steps:
         conflicts.add_verdict(batch, verdict(step, 0.1))

@@ -1,10 +1,19 @@
 """A history with rows in every table."""
 
 import random
+from datetime import UTC, datetime
 
 from forewarn.history.rows import Batch
 from forewarn.history.seen import Difference, Reuse
-from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Notice, ShadowVerdict, Verdict
+from forewarn.schemas.records import (
+    Alarm,
+    DeadLetter,
+    Intervention,
+    Notice,
+    ShadowVerdict,
+    SignOut,
+    Verdict,
+)
 from tests.support.runs import event
 
 
@@ -14,6 +23,7 @@ def fill(history, run_id, time, steps=2):
     items = [
         event("start", run_id, task="Say 'é'\n\\\0\u2028", tags={"job": "j"}, subject=run_id),
         event("end", run_id),
+        SignOut(id=run_id, time=datetime(2100, 1, 1, tzinfo=UTC)),
         Difference("default", run_id, 0, time, "f"),
         Reuse("default", run_id, 0, time, "f", time, ["digest"]),
         event("outcome", run_id, success=False),

@@ -34,6 +34,7 @@ def test_every_table_has_a_rule_but_the_tombstones_and_the_migrations(history):
     assert names(history, "%MergeTree") - CLOCKS.keys() == {
         "private_erasures",
         "private_migrations",
+        "private_sign_outs",  # which has a rule of its own
     }
 
 

@@ -22,11 +22,15 @@ VARIABLES = {f"FOREWARN_{name.upper()}" for name in ("config", *Settings.__struc
 PASSWORDS = {"CLICKHOUSE_PASSWORD": "ch-password", "GRAFANA_PASSWORD": "grafana-password"}
 
 
-def tool(name, *arguments, status=0, **options):
+def program(name):
     places = os.pathsep.join([str(ROOT / ".cache/deploy/bin"), *os.get_exec_path()])
     if (found := shutil.which(name, path=places)) is None:
         cannot_have(name, "it is neither in .cache/deploy/bin nor on PATH")
-    command = [found, *map(str, arguments)]
+    return found
+
+
+def tool(name, *arguments, status=0, **options):
+    command = [program(name), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done

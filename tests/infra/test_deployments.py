@@ -9,6 +9,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import kubernetes_validate
 import pytest
 import yaml
 
@@ -121,6 +122,19 @@ def test_the_chart_passes_lint_and_has_the_projects_version():
     tool("helm", "lint", "--strict", CHART, "--values", Path(__file__).with_name("everything.yaml"))
     described = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert described["appVersion"] == PROJECT["project"]["version"]
+
+
+@pytest.mark.parametrize("version", ["1.30", "1.37"])
+def test_the_chart_meets_kubernetes_schemas(everything, version):
+    """The schemas of KEDA's and the Prometheus operator's kinds are not Kubernetes' own."""
+    for one in (*chart({}).values(), *everything.values()):
+        if not one["apiVersion"].startswith(("keda.sh/", "monitoring.coreos.com/")):
+            kubernetes_validate.validate(one, version, strict=True)
+    worker = everything["Deployment", "forewarn-worker"]
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(
+            worker | {"spec": worker["spec"] | {"replica": 1}}, version, strict=True
+        )
 
 
 def test_the_charts_defaults_give_commands_and_settings_that_are_ours(secrets, tmp_path):

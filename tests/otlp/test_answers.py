@@ -9,6 +9,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 from google.rpc.status_pb2 import Status
 
+from forewarn.access.keyring import Keyring
+from forewarn.gateway.door import add_routes, door
 from forewarn.gateway.routes import Gateway
 from forewarn.schemas import limits
 from forewarn.schemas.masking import NO_MASK
@@ -73,7 +75,8 @@ def test_without_kafka_an_exporter_is_told_to_try_again():
 
     async def ask():
         otlp, app = Gateway(Away(), None, None).otlp, web.Application()
-        app.add_routes(otlp.routes())
+        app.middlewares.append(door(Keyring(), None))
+        add_routes(app, otlp.routes())
         async with TestClient(TestServer(app)) as client:
             reply = await client.post("/v1/traces", data=traces(GOOD), headers=JSON)
             assert (reply.status, reply.headers["Retry-After"]) == (503, "1")

@@ -4,9 +4,9 @@ import jsonschema
 import openapi_spec_validator
 from prometheus_client.parser import text_string_to_metric_families
 
-from forewarn.gateway.openapi import description
 from forewarn.gateway.routes import Gateway, application
 from tests.support.processes import eventually, one_line_error
+from tests.support.site import description
 
 
 def test_health_and_metrics(up):

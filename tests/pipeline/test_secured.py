@@ -18,6 +18,7 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.otlp import wire
 from forewarn.schemas.topics import Topics
 from forewarn.streams.kafka.broker import connect
+from forewarn.streams.kafka.rights import rights_of
 from forewarn.streams.roles import ROLES
 from infra.clickhouse.front import clickhouse_front
 from infra.kafka.local import free_port
@@ -87,6 +88,12 @@ def tables(up):
     each = [f"SELECT formatRow('TSV', *) AS line FROM {name}" for name in names]
     assert len(each) > 25
     return json.dumps(up.rows(" UNION ALL ".join(each)))
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_the_doctor_knows_the_manuals_rights(role):
+    own = {(r.kind.upper(), r.name, r.operation.upper()) for r in rights_of(role, "f")}
+    assert own == {right for right in rights(role, "f") if right[1] != "f.*"}
 
 
 def test_the_pipeline_runs(roles, cluster):
@@ -189,7 +196,7 @@ def test_a_marker_sent_by_every_way_in_is_found_nowhere(roles, cluster):
         return {topic.partition(".")[2]: repr(records) for topic, records in found.items()}
 
     def leaks(*ways):
-        masked = [f"{way}-way [secret] [email] [card] ******" for way in ways]
+        masked = [f"{way}-way [secret]#5728 [email] [card] ******" for way in ways]
         eventually(lambda: (found := tables(up)) and all(one in found for one in masked))
         places = (
             topics() | {"tables": tables(up)} | {str(p.log): p.log.read_text() for p in roles.all}
@@ -223,7 +230,7 @@ def test_an_erased_subject_is_in_no_view_or_export_and_a_replay_brings_nothing_b
         lambda: "zelda" not in up.gate(refund("zelda-run", arguments={"for": "zelda"}))["reason"]
     )
     assert up.gate(refund("zelda-run", step=1))["action"] == "pause"
-    up.send({"type": "start", "run_id": "zelda-later", "subject": "zelda"})
+    up.send({"type": "start", "run_id": "zelda-late", "subject": "zelda", "time": 1})
     eventually(lambda: len(read_topic(cluster.plain, f"{up.prefix}.erasures")) >= 3)
     for found in (tables(up), command("export", "--url", up.url).stdout):
         assert "yuri" in found and "zelda" not in found

@@ -12,11 +12,11 @@ import msgspec
 
 from forewarn.access.token_file import Entry
 from forewarn.cli import main
-from forewarn.gateway.openapi import description
 from forewarn.history.store import History
 from forewarn.schemas.json_schema import schema_files
 from forewarn.schemas.topics import Topics
 from forewarn.settings import Settings
+from tests.support.site import description
 
 PINNED = Path(__file__).with_suffix(".txt")
 ROOT = Path(__file__).parents[2]

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forewarn.gateway.openapi import description
 from forewarn.schemas import json_schema
 from forewarn.schemas.events import Step
 from forewarn.schemas.ids import alarm_id, alarm_origin
 from forewarn.schemas.topics import Topics
+from tests.support.site import description
 
 FOLDER = Path(json_schema.__file__).with_name("json")
 EVENT = "type run_id fleet attempt time version "

@@ -6,16 +6,20 @@ import threading
 from datetime import UTC, datetime
 
 import httpx
+import msgspec
 from aiohttp import web
 
 from forewarn.access import token_file
 from forewarn.access.keyring import Keyring
 from forewarn.console.pages import Pages
 from forewarn.console.routes import add_console
+from forewarn.gateway import openapi
+from forewarn.gateway.door import ROUTES
 from forewarn.gateway.routes import Gateway, application
 from forewarn.history.rows import Batch
 from forewarn.schemas.ids import alarm_id, intervention_id, verdict_id
-from forewarn.schemas.records import Alarm, DeadLetter, Intervention, Verdict
+from forewarn.schemas.records import Alarm, DeadLetter, Intervention, SignOut, Verdict
+from forewarn.schemas.topics import Topics
 from forewarn.streams.asks import Reply
 
 
@@ -43,15 +47,31 @@ class Worker:
         return self.reply
 
 
+class Recording:
+    """Stands in for `Ingest` and a recorder, for sign-outs."""
+
+    topics = Topics.with_prefix("t")
+
+    def __init__(self, history):
+        self.history = history
+
+    async def publish_record(self, topic, key, value):
+        write(self.history, msgspec.json.decode(value, type=SignOut))
+
+
+def description():
+    return openapi.description(application(dict, None, Gateway(None, None, None))[ROUTES].values())
+
+
 @contextlib.contextmanager
 def serving(history, store, origins=(), tokens=None, faults=dict, replies=None, **limits):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     keyring = Keyring(tokens)
-    gateway = Gateway(None, replies, history, keyring=keyring, **limits)
+    gateway = Gateway(Recording(history), replies, history, keyring=keyring, **limits)
     pages = Pages(gateway.lanes, store, None)
     app = application(faults, None, gateway, origins, keyring)
-    add_console(app, pages, faults, keyring)
+    add_console(app, pages, faults, keyring, gateway.sessions)
 
     async def start():
         runner = web.AppRunner(app, shutdown_timeout=1)

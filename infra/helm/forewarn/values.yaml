@@ -23,7 +23,7 @@ settings:
   topic_prefix: forewarn
   partitions: 8
   log_format: json
-  mask: secrets,emails,cards
+  mask: emails,cards
   topic_days: 7
   history_days: 90
   fleets: {}

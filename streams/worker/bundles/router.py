@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import operator
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+
+from tenacity import AsyncRetrying, retry_if_result, wait_exponential
 
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.bundle import Bundle
@@ -103,11 +106,11 @@ class BundleRouter:
                 following.task = asyncio.create_task(self._insist(following, names))
 
     async def _insist(self, following: _Following, names: list[str]) -> None:
-        pause = FIRST_RETRY_SECONDS
-        while not await self._try(following, names):
-            following.tried.set()
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+        await AsyncRetrying(
+            retry=retry_if_result(operator.not_),
+            wait=wait_exponential(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS),
+            before_sleep=lambda _: following.tried.set(),
+        )(self._try, following, names)
 
     async def _try(self, following: _Following, names: list[str]) -> bool:
         """Past a record that cannot be read, the one before stands."""

@@ -13,9 +13,10 @@ from typing import Any, TypeVar, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.abc import AbstractTokenProvider
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.structs import OffsetAndMetadata
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
@@ -24,9 +25,10 @@ from faust.types.auth import CredentialsT
 from mode import ServiceT
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
-from forewarn.streams.kafka.address import Security
+from forewarn.streams.kafka.address import IDLE_SECONDS, Security
 from forewarn.streams.kafka.broker import SESSION_SECONDS, Broker
 from forewarn.streams.kafka.record import Record, ask_in
+from forewarn.streams.kafka.tokens import NoToken, TokenSource
 
 _T = TypeVar("_T")
 
@@ -200,11 +202,30 @@ def tuned_settings(broker: Broker) -> dict[str, Any]:
         "broker_heartbeat_interval": 1,
         # If a broker does not yet know a new topic, nobody gets a partition until this is over.
         "consumer_metadata_max_age_ms": 10_000,
+        "consumer_connections_max_idle_ms": 1000 * IDLE_SECONDS,
         "consumer_auto_offset_reset": "earliest",
     }
 
 
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    """aiokafka cannot renew a connection's token. The broker hangs up, and it connects anew."""
+
+    def __init__(self, source: TokenSource) -> None:
+        self._source = source
+
+    async def token(self) -> str:
+        try:
+            return (await asyncio.to_thread(self._source.get)).value
+        except NoToken as error:
+            raise KafkaConnectionError(str(error)) from None  # which it tries again after
+
+    def extensions(self) -> dict[str, str]:
+        return self._source.extensions
+
+
 def _credentials(security: Security) -> CredentialsT | None:
+    if security.tokens:
+        return faust.OAuthCredentials(oauth_cb=_Tokens(security.tokens), ssl_context=security.tls)
     if security.user:
         return faust.SASLCredentials(
             username=security.user,
