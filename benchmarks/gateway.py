@@ -86,6 +86,8 @@ def main(file: Path, repeats: int, copies: int) -> None:
     with fleet.kafka() as (servers, _), released.trees() as trees:
         runs = list(read_runs([file], as_sent=True))
         sent = list(fleet.requests(renamed(runs, copies), 1, 1))
+        with Site(servers, backlog_records=10**9).role("gateway") as gateway:
+            pace(gateway, sent)  # for Java to compile the broker
         for name in released.in_turns(repeats):
             site = Site(servers, tree=trees[name], backlog_records=10**9)
             with site.role("gateway") as gateway:

@@ -19,8 +19,8 @@ class QueryError(ForewarnError):
 
 def json_lines(client: Client, sql: str, *, types: bool = False) -> bytes:
     """An object a row. With `types` they are arrays, after the columns' names and their types."""
+    form = "JSONCompactEachRowWithNamesAndTypes" if types else "JSONEachRow"
     if client.get_client_setting("date_time_output_format"):
-        form = "JSONCompactEachRowWithNamesAndTypes" if types else "JSONEachRow"
         return client.raw_query(sql, fmt=form)
     # A user with `readonly=1` can set neither the format of times nor a limit on the result.
     lines, count = bytearray(), 0
@@ -36,4 +36,5 @@ def json_lines(client: Client, sql: str, *, types: bool = False) -> bytes:
                 raise QueryError(
                     f"Limit for result exceeded: {RESULT_ROWS:,} rows or {RESULT_BYTES:,} bytes"
                 )
-    return bytes(lines)
+    # The native format names no columns where there is no row.
+    return client.raw_query(sql, fmt=form) if types and not names else bytes(lines)

@@ -23,6 +23,7 @@ RECORD_BYTES = 64 * 2**10
 UNDELIVERED_BYTES = 128 * 2**20
 PUBLISH_SECONDS = 30
 _LINGER_MS = 5
+_NO_ROOM = f"Kafka had no room within {PUBLISH_SECONDS} s"
 
 
 def to_records(events: Iterable[Event], topics: Topics) -> Iterator[tuple[str, bytes, bytes]]:
@@ -103,25 +104,27 @@ class Ingest:
             raise BrokerUnavailable("too many events are waiting for Kafka")
         if not records:
             return
-        left = len(records)
-        answer: asyncio.Future[KafkaError | None] = asyncio.get_running_loop().create_future()
+        left, loop = len(records), asyncio.get_running_loop()
+        answer: asyncio.Future[str | None] = loop.create_future()
+
+        def conclude(failure: str | None) -> None:
+            if not answer.done():
+                answer.set_result(failure)
 
         def on_delivery(error: KafkaError | None, message: Message) -> None:
             nonlocal left
             left -= 1
             self._undelivered -= len(message)
-            if (error is not None or not left) and not answer.done():
-                answer.set_result(error)
+            if error is not None or not left:
+                conclude(None if error is None else f"Kafka did not take the events: {error.str()}")
 
         send = (self._prompt if awaited or (ask and ask.fleet is None) else self._bulk).send
         for at, (topic, key, value) in enumerate(records):
             header = msgspec.json.encode(ask) if ask and at == asked else None
             send(topic, key, value, on_delivery, ask=header)
             self._undelivered += len(value)
-        try:
-            async with asyncio.timeout(PUBLISH_SECONDS):
-                error = await answer
-        except TimeoutError:
-            raise BrokerUnavailable(f"Kafka had no room within {PUBLISH_SECONDS} s") from None
-        if error is not None:
-            raise BrokerUnavailable(f"Kafka did not take the events: {error.str()}")
+        timer = loop.call_later(PUBLISH_SECONDS, conclude, _NO_ROOM)
+        failure = await answer
+        timer.cancel()
+        if failure:
+            raise BrokerUnavailable(failure)

@@ -35,6 +35,7 @@ class _Delays(Collector):
 
 
 EVENTS = Counter("forewarn_events", "Events posted to the gateway.", ["result"])
+ACCEPTED = EVENTS.labels("accepted")
 SPANS = Counter("forewarn_spans", "Spans and log events sent as OTLP.", ["signal", "result"])
 VERDICTS = Counter("forewarn_verdicts", "Verdicts that this worker gave.", ["status"])
 VERDICT_SECONDS = _Delays(

@@ -11,6 +11,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 def run_until_signal(job: Coroutine[Any, Any, _T]) -> _T:
     """A first signal cancels the job, which raises KeyboardInterrupt. A second one kills."""
+    import uvloop
 
     async def main() -> _T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(job)
@@ -26,7 +27,7 @@ def run_until_signal(job: Coroutine[Any, Any, _T]) -> _T:
         return await task
 
     try:
-        return asyncio.run(main())
+        return uvloop.run(main())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
 

@@ -140,7 +140,7 @@ class Acting:
             raise
         finally:
             release()
-        metrics.EVENTS.labels("accepted").inc(len(events))
+        metrics.ACCEPTED.inc(len(events))
         metrics.GATE_CALLS.labels(reply.answer.action).inc()
         if paused_by is None:
             metrics.GATE_SECONDS.observe(time.monotonic() - began)

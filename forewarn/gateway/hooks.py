@@ -67,7 +67,7 @@ class Hooks:
 
     async def publish(self, events: Sequence[Event]) -> None:
         await self._ingest.publish(events, awaited=True)
-        metrics.EVENTS.labels("accepted").inc(len(events))
+        metrics.ACCEPTED.inc(len(events))
 
     async def _post(self, request: web.Request) -> web.StreamResponse:
         if (agent := AGENTS.get(request.match_info["agent"])) is None:

@@ -47,7 +47,10 @@ async def read_body(request: web.Request) -> bytes:
     if (size := request.content_length or 0) > limits.REQUEST_BYTES:
         raise web.HTTPRequestEntityTooLarge(limits.REQUEST_BYTES, size)
     try:
-        return await asyncio.wait_for(request.read(), BODY_SECONDS)
+        if request.content.is_eof():  # the usual small request, which needs no timer
+            return await request.read()
+        async with asyncio.timeout(BODY_SECONDS):
+            return await request.read()
     except TimeoutError:
         raise web.HTTPRequestTimeout(reason=f"the body took over {BODY_SECONDS} s") from None
     except (web.RequestPayloadError, ConnectionError):

@@ -145,7 +145,7 @@ class Gateway:
             await self._pacer.publish(events, counts, len(body), self._ingest.publish)
         finally:
             release()
-        metrics.EVENTS.labels("accepted").inc(len(events))
+        metrics.ACCEPTED.inc(len(events))
         if not refusals:
             return json_response(Receipt(len(events)), 202)
         metrics.EVENTS.labels("refused").inc(len(refusals))
