@@ -207,7 +207,10 @@ class _Secrets(Mask):
         self._signs.Compile()
 
     def _may_hold(self, item: Any) -> bool:
-        return self._signs.Match(_encode(item)) is not None and super()._may_hold(item)
+        with contextlib.suppress(UnicodeError, RecursionError):  # no event is like that
+            if self._signs.Match(_encode(item)) is None:
+                return False
+        return super()._may_hold(item)
 
 
 def without_secrets(text: str, sent: bytes, masked: bytes) -> str:

@@ -30,4 +30,6 @@ def quote_result(step: Step) -> str:
 
 def about(step: Step, text: str) -> str:
     """A text that may quote any part of the step as it was sent, without its secrets."""
-    return without_secrets(text, msgspec.json.encode(step), msgspec.json.encode(SECRETS.of(step)))
+    if (masked := SECRETS.of(step)) is step:
+        return SECRETS.text(text)
+    return without_secrets(text, msgspec.json.encode(step), msgspec.json.encode(masked))

@@ -2,16 +2,17 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_until_signal(job: Coroutine[Any, Any, _T]) -> _T:
+def run_until_signal(
+    job: Coroutine[Any, Any, _T], run: Callable[[Coroutine[Any, Any, _T]], _T] = asyncio.run
+) -> _T:
     """A first signal cancels the job, which raises KeyboardInterrupt. A second one kills."""
-    import uvloop
 
     async def main() -> _T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(job)
@@ -27,7 +28,7 @@ def run_until_signal(job: Coroutine[Any, Any, _T]) -> _T:
         return await task
 
     try:
-        return uvloop.run(main())
+        return run(main())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
 

@@ -42,6 +42,8 @@ _REPORT_SECONDS = 5
 @options.as_json
 def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Run the gateway, a worker, the controller and the recorder, until a signal."""
+    import uvloop
+
     from forewarn.reloading import Reloader
     from forewarn.settings import load_settings
 
@@ -58,7 +60,7 @@ def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any)
             await system.supervise(_report_faults(system))
 
     with contextlib.suppress(KeyboardInterrupt):
-        run_until_signal(serve())
+        run_until_signal(serve(), uvloop.run)
 
 
 def _announce(system: "System", roles: tuple[str, ...], as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import random
 import time
 from collections.abc import Coroutine
 from typing import Any
@@ -14,7 +15,7 @@ from tenacity import (
     RetryCallState,
     retry_if_result,
     stop_after_delay,
-    wait_exponential_jitter,
+    wait_exponential,
 )
 
 from forewarn.schemas.masking import NO_MASK
@@ -113,14 +114,14 @@ class Sender:
         self, session: aiohttp.ClientSession, record: Intervention | Notice
     ) -> str | None:
         """Returns why it gave up, if it did."""
-        backoff = wait_exponential_jitter(FIRST_PAUSE_SECONDS, jitter=FIRST_PAUSE_SECONDS / 2)
+        backoff = wait_exponential(FIRST_PAUSE_SECONDS)
 
         async def send() -> Failure | None:
             return self._noted(await post(session, self.endpoint, record))
 
         def pause(state: RetryCallState) -> float:
             asked: float = state.outcome.result().retry_after if state.outcome else 0
-            return min(max(backoff(state), asked), LONGEST_PAUSE_SECONDS)
+            return min(max(backoff(state) * random.uniform(1, 1.25), asked), LONGEST_PAUSE_SECONDS)
 
         trying = AsyncRetrying(
             self._wait,

@@ -24,7 +24,8 @@ def test_it_asks_first_only_on_a_terminal(tmp_path):
 
 def test_a_replay_leaves_out_what_was_erased(tmp_path):
     runs, data = make_runs("default")[:3], ("--data", tmp_path / "data")
-    runs[0].start.subject = "ada"
+    runs[0].start.subject, runs[0].start.time = "ada", 1
+    runs[2].start.subject = "ada"
     with History.in_folder(data[1]) as history:
         write(history, runs[1].start)
     command("erase", "--subject", "ada", *data)

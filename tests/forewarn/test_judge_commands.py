@@ -126,7 +126,7 @@ def test_the_gpu_image_has_what_serving_imports_and_the_pinned_release(bundle, t
     assert f"version('tensorrt-llm') == '{pin.partition('==')[2]}'" in dockerfile
     assert "tensorrt" not in (ROOT / "constraints.txt").read_text()
 
-    added = re.search(r"constraints\.txt ([a-z ]+)", dockerfile)[1].split()
+    added = re.search(r"constraints\.txt ([a-z2 -]+)", dockerfile)[1].split()
     needed = {re.match(r"[a-z]+(?:-[cmk][a-z]+)?", line)[0] for line in project["dependencies"]}
     absent = [name.replace("-", "_") for name in needed - {*added, "numpy"}] + ["tritonclient"]
     assert {"faust", "confluent_kafka", "clickhouse_connect", "prometheus_client"} < set(absent)

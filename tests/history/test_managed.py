@@ -99,7 +99,7 @@ def test_a_user_with_readonly_1_reads_the_same(recorded):
             query(history, "SELECT * FROM steps", fleets=["other"])
         told = findings(history)
         assert "MODIFY SETTINGS" in told["settings"].detail
-        assert "GRANT SELECT(database, table, is_done) ON system.mutations" in told["grants"].detail
+        assert "GRANT ALTER DELETE ON `forewarn`.* TO `default`" in told["grants"].detail
 
 
 def test_a_profile_that_insists_on_early_acknowledgements_is_refused(recorded):

@@ -10,7 +10,6 @@ import pytest
 
 from forewarn.access.keyring import Keyring
 from forewarn.streams.kafka.broker import connect
-from forewarn.streams.kafka.retention import keep_for
 from tests.release.stored import FIXTURES, REFUND, audit, group, views
 from tests.support.commands import command
 from tests.support.processes import Up, eventually, fresh_prefix
@@ -54,7 +53,7 @@ def test_tokens(stored):
 
 def test_runs_go_on_from_the_topics_and_history_is_made_anew(stored, kafka, tmp_path):
     told, client, prefix = stored.told, producer(kafka), fresh_prefix()
-    keep_for(connect(kafka, prefix, 1), 36_500)  # the records have their old times
+    connect(kafka, prefix, 1).keep_for(36_500)  # the records have their old times
     for topic, records in told["topics"].items():
         for key, value, time, headers in records:
             headers = [(name, base64.b64decode(text)) for name, text in headers]

@@ -28,9 +28,14 @@ async def traffic(w, name, count=20):
 
 
 def needed(w):
-    """All that the last commit points to."""
-    names = {part.name.encode() for part in w.partition.bookmark.parts.values()}
-    return b"".join(r.value for r in w.kafka.topics["t.checkpoints"] if r.key in names)
+    """All that the last commit points to, decrypted."""
+    return b"".join(
+        parts._opened(record.value, number, part)
+        for part in w.partition.bookmark.parts.values()
+        for number, record in enumerate(
+            r for r in w.kafka.topics["t.checkpoints"] if r.key == part.name.encode()
+        )
+    )
 
 
 @run_async

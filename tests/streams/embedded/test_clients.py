@@ -14,7 +14,7 @@ from aiokafka.structs import OffsetAndMetadata
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from forewarn.streams.kafka import broker as brokers
-from forewarn.streams.kafka.producer import Producer, require_delivery
+from forewarn.streams.kafka.producer import RECORD_BYTES, Producer, require_delivery
 from tests.support.processes import eventually, fresh_prefix
 from tests.support.topics import produce, producer, read_records, read_topic
 
@@ -80,7 +80,7 @@ def test_only_the_workers_topics_have_partitions_and_no_other_topic_appears():
 
 
 def test_our_producer_compresses_and_a_record_of_the_largest_size_passes(broker):
-    ours, value = Producer(broker), b"x" * (2**20 - 200)
+    ours, value = Producer(broker), b"x" * (RECORD_BYTES - 200)
     for _ in range(8):
         ours.send("t.steps", b"k", value, require_delivery)
     eventually(lambda: ours.poll() or not len(ours))
