@@ -77,7 +77,7 @@ class Monitor:
             recorded = (row["latest"], row["standing"])
             self._latest[scope] = max(recorded, self._latest.get(scope, recorded))
         budgets = Budgets(self._settings.open_store(), self._settings.auditor_folder)
-        found = measure(self._ask, budgets, self._settings.drift_days)
+        found = measure(self._ask, budgets, self._settings.drift_days, backfill=False)
         try:
             for drift in found:
                 self._notify(drift)
@@ -91,9 +91,10 @@ class Monitor:
 
     def _notify(self, drift: Drift) -> None:
         number, state = self._standing(drift)
-        if not (drift.beyond_doubt or drift.status == "within") or drift.status == state:
+        if drift.budget is None or drift.rate is None or drift.interval is None:
             return
-        assert drift.budget is not None and drift.rate is not None and drift.interval is not None
+        if not (drift.beyond_doubt if state == "within" else drift.rate <= drift.budget):
+            return
         notice = Notice(
             id=f"drift/{digest(msgspec.json.encode(_scope(drift)).decode())}/{number + 1}",
             time=datetime.now(UTC),

@@ -92,11 +92,11 @@ def activity(
 
 
 def piloted_fleets(history: History, most: int) -> list[str]:
-    """Those whose pilot drew an arm last come first."""
+    """Those whose pilot had an alarm last come first."""
     rows = select(
         history,
         dict[str, str],
-        "SELECT fleet FROM private_interventions WHERE mode = 'pilot' AND arm IS NOT NULL"
+        "SELECT fleet FROM private_interventions WHERE mode = 'pilot'"
         f" GROUP BY fleet ORDER BY max(time) DESC LIMIT {most}",
     )
     return [row["fleet"] for row in rows]

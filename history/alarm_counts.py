@@ -14,7 +14,7 @@ audited AS (
     GROUP BY fleet, run_id, attempt HAVING countIf(status != 'unaudited') > 0
 ),
 starts AS (
-    SELECT fleet, run_id, attempt, agent_version, from_step,
+    SELECT fleet, run_id, attempt, agent_version, from_step, backfill,
         cityHash64(coalesce(nullIf(`group`, ''), nullIf(task, ''), run_id)) AS group_hash
     FROM {starts} WHERE (fleet, run_id) IN recent
 ),
@@ -37,7 +37,7 @@ attempts AS (
     LEFT JOIN raised USING (fleet, run_id, attempt)
     LEFT JOIN ends USING (fleet, run_id, attempt)
     LEFT JOIN marks ON marks.alarm_id = raised.alarm_id
-    WHERE from_step = 0
+    WHERE from_step = 0 AND {taken}
 ),
 task_groups AS (
     SELECT fleet, agent_version, first_bundle, period, min(covered) AS all_covered,
@@ -62,7 +62,9 @@ FROM notices WHERE kind = 'drift' GROUP BY fleet, agent_version, bundle
 """
 
 
-def sql(days: float, fleet: str | None = None, period_seconds: int | None = None) -> str:
+def sql(
+    days: float, fleet: str | None = None, period_seconds: int | None = None, backfill: bool = True
+) -> str:
     """Of the attempts that were audited in the last `days`, but for those that begin in mid-run.
 
     `everything` and `successful` hold sums over groups: see `training.drift.Sums`. With
@@ -72,16 +74,21 @@ def sql(days: float, fleet: str | None = None, period_seconds: int | None = None
     if fleet is not None:
         where += f" AND fleet = {text_literal(fleet)}"
     # The tables give the same as the views, without reading every step.
-    return _sql(where, fleet, period_seconds, "private_verdicts", "private_starts FINAL")
+    return _sql(where, fleet, period_seconds, "private_verdicts", "private_starts FINAL", backfill)
 
 
 def public_sql(where: str, fleet: str | None) -> str:
     """The same from the public views, of the attempts with a verdict for which `where` holds."""
-    return _sql(where, fleet, None, "verdicts", "runs")
+    return _sql(where, fleet, None, "verdicts", "runs", True)
 
 
 def _sql(
-    where: str, fleet: str | None, period_seconds: int | None, verdicts: str, starts: str
+    where: str,
+    fleet: str | None,
+    period_seconds: int | None,
+    verdicts: str,
+    starts: str,
+    backfill: bool,
 ) -> str:
     whole = "fleet, agent_version, first_bundle, task_group"
     period, grouping = "0", f"{whole}, period"
@@ -89,4 +96,5 @@ def _sql(
         period = f"intDiv(toUnixTimestamp64Second(min(time)), {period_seconds}) * {period_seconds}"
         grouping = f"GROUPING SETS (({grouping}), ({whole}))"
     sources = {"verdicts": verdicts, "starts": starts, "intervened": intervened(fleet)}
+    sources["taken"] = "1" if backfill else "NOT backfill"
     return _SQL.format(where=where, period=period, grouping=grouping, rows=ROWS, **sources)

@@ -45,6 +45,8 @@ _TABLES: dict[type[Storable], str] = {
     SignOut: "private_sign_outs",
 }
 _DONE = 2**63
+_LABEL = 2**62
+"""Above any time by itself: see migration 11."""
 _TEXT = (str, type(None))
 _ENCODER = msgspec.json.Encoder()
 
@@ -82,11 +84,13 @@ class Batch:
         elif type(item) is Start:
             del row["or_step"]
             row["earliest"] = min(moment, to_moment(received)).timestamp()
+            row["undated"] = item.backfill and item.time is None
             row["tags"] = item.tag_map
             row["tools"] = as_text(item.tools) if item.tools else None
         elif type(item) in (Outcome, Feedback):
-            # The latest label stands. Of two with one time, ClickHouse keeps the later insert.
-            row["precedence"] = round(moment.timestamp() * 1e6)
+            # The latest label stands, and none is later than its arrival. Of two with one time,
+            # ClickHouse keeps the later insert.
+            row["precedence"] = _LABEL + round(min(moment, to_moment(received)).timestamp() * 1e6)
         self.rows[_TABLES[type(item)]].append(row)
 
     def write(self, history: History) -> None:

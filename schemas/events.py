@@ -49,6 +49,7 @@ class Start(BaseEvent, tag="start", kw_only=True):
     """An attempt at a run begins.
 
     With `or_step`, one that has begun already takes the `task` as its user's next message.
+    With `backfill`, it is a recording of the past, and its alarms are only recorded.
     """
 
     task: str = ""
@@ -62,6 +63,7 @@ class Start(BaseEvent, tag="start", kw_only=True):
     model: Label | None = None
     tools: list[Tool] = []
     or_step: bool = False
+    backfill: bool = False
 
     def __post_init__(self) -> None:
         BaseEvent.__post_init__(self)

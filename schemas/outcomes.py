@@ -44,6 +44,10 @@ class OutcomeFile:
         """The rows that no run has taken so far."""
         return [row for key, row in self._rows.items() if key not in self._matched]
 
+    def has_given(self, run: Run) -> bool:
+        """Whether a row was laid over that run."""
+        return run.key in self._matched or self._matched.get((None, *run.key[1:])) == run.key[0]
+
     def outcomes(self) -> list[Outcome]:
         return [row.outcome for row in self._rows.values()]
 

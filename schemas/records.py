@@ -44,6 +44,7 @@ class Verdict(BaseRecord, kw_only=True):
     calibrated: bool
     incomplete: bool
     cause: str | None = None
+    model_tokens: int = 0
 
 
 class ShadowVerdict(Verdict, kw_only=True):
@@ -75,6 +76,16 @@ class Intervention(BaseRecord, kw_only=True):
     mode: Mode | None = None
     arm: Arm | None = None
     tags: dict[str, str] = {}
+
+
+class ExplainedIntervention(Intervention, kw_only=True):
+    """An intervention on its topic and in a webhook, with what is known of its alarm."""
+
+    source: str | None = None
+    step: StepNumber | None = None
+    blamed_step: StepNumber | None = None
+    agent: str | None = None
+    alarm_reason: str | None = None
 
 
 class Notice(Struct, kw_only=True, gc=False):

@@ -63,6 +63,13 @@ class Run:
         outcome = self.outcome and mask.of(self.outcome)
         return Run(mask.of(self.start), [*map(mask.of, self.steps)], outcome, self.finished)
 
+    def in_fleet(self, fleet: str) -> "Run":
+        def moved(event: _E) -> _E:
+            return msgspec.structs.replace(event, fleet=fleet)
+
+        outcome = self.outcome and moved(self.outcome)
+        return Run(moved(self.start), [*map(moved, self.steps)], outcome, self.finished)
+
     def as_fields(self) -> dict[str, Any]:
         """Those of its line in a run file."""
         start = self.start

@@ -49,10 +49,7 @@ class Bundle:
     """Where it was loaded from."""
 
     def is_calibrated_for(self, start: Start) -> bool:
-        """A promise is for its fleet's mix of agent versions, so a new one is covered too."""
-        calibration = self.manifest.calibration
-        fleets = (scope.fleet for scope in calibration.scopes)
-        return calibration.promise != "none" and start.fleet in fleets
+        return self.manifest.calibration.covers(start.fleet)
 
     def connected(self, settings: ModelSettings) -> contextlib.AbstractAsyncContextManager[None]:
         """Audits run inside this, on one event loop."""

@@ -43,6 +43,10 @@ class Calibration(Struct, frozen=True, kw_only=True):
     checks_off: tuple[str, ...] | None = None
     """The checks that raise no alarm in those fleets. With None, they were not measured."""
 
+    def covers(self, fleet: str) -> bool:
+        """A promise is for its fleet's mix of agent versions, so a new one is covered too."""
+        return self.promise != "none" and any(scope.fleet == fleet for scope in self.scopes)
+
     @property
     def covers_checks(self) -> bool:
         """On so few groups that none may alarm, the auditor's threshold takes the whole budget."""

@@ -17,6 +17,9 @@ CONFIDENCE = 0.95
 NOTICE_CONFIDENCE = 0.999
 """The monitor looks a thousand times a week, and each look is a chance of a false notice."""
 
+_CEILING = 2
+"""A rate is within its budget only once its interval rules out so many times that."""
+
 Status = Literal["over", "within", "unclear", "unknown"]
 
 
@@ -59,6 +62,7 @@ class Drift(Struct, frozen=True, kw_only=True):
     bundle: str
     calibrated: bool
     status: Status
+    cause: str | None
     beyond_doubt: bool
     budget: float | None
     of: Literal["successful", "all"]
@@ -94,10 +98,16 @@ class Budgets:
 
 
 def measure(
-    ask: Callable[[str], bytes], budgets: Budgets, days: float, fleet: str | None = None
+    ask: Callable[[str], bytes],
+    budgets: Budgets,
+    days: float,
+    fleet: str | None = None,
+    *,
+    backfill: bool = True,
 ) -> list[Drift]:
     """`ask` runs a query on history. Those with the most runs come first."""
-    rows = msgspec.json.Decoder(Counts).decode_lines(ask(alarm_counts.sql(days, fleet)))
+    sql = alarm_counts.sql(days, fleet, backfill=backfill)
+    rows = msgspec.json.Decoder(Counts).decode_lines(ask(sql))
     return [assess(counts, budgets.of(counts.bundle)) for counts in rows]
 
 
@@ -105,10 +115,12 @@ def assess(counts: Counts, promise: Calibration | None) -> Drift:
     of = promise.of if promise else "successful"
     found, beyond_doubt = _rate(counts, of, CONFIDENCE), False
     status: Status = "unknown"
+    cause = _lack(counts, promise, found)
     if found is not None and promise is not None:
-        status = "within" if found.rate <= promise.far else "unclear"
+        if cause is None:
+            status = "within" if found.rate <= promise.far else "unclear"
+            status = "over" if found.low > promise.far else status
         if found.low > promise.far:
-            status = "over"
             beyond_doubt = (_rate(counts, of, NOTICE_CONFIDENCE) or found).low > promise.far
     return Drift(
         fleet=counts.fleet,
@@ -116,6 +128,7 @@ def assess(counts: Counts, promise: Calibration | None) -> Drift:
         bundle=counts.bundle,
         calibrated=counts.calibrated,
         status=status,
+        cause=cause,
         beyond_doubt=beyond_doubt,
         budget=promise.far if promise else None,
         of=of,
@@ -131,6 +144,22 @@ def assess(counts: Counts, promise: Calibration | None) -> Drift:
         intervened=counts.intervened,
         by_feedback=counts.by_feedback,
     )
+
+
+def _lack(counts: Counts, promise: Calibration | None, found: Estimate | None) -> str | None:
+    """Why the rate cannot be held against a budget, and the remedy."""
+    if found is None:
+        kind = "successful"
+        if counts.successful.n:
+            kind = "quiet" if counts.known_alarmed else "alarmed"
+        return f"no {kind} run has a known outcome: send outcomes"
+    if promise is None:
+        return "the bundle's budget was not found: name its store with --bundles"
+    if promise.promise == "none":
+        return "the bundle promises nothing: make one that does with `forewarn calibrate`"
+    if found.rate <= promise.far and found.high > _CEILING * promise.far:
+        return f"too few runs to rule out {found.high:.0%}: wait for more, of more tasks"
+    return None
 
 
 def _rate(counts: Counts, of: str, confidence: float) -> Estimate | None:

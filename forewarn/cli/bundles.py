@@ -9,6 +9,7 @@ from forewarn.schemas.errors import ForewarnError
 
 if TYPE_CHECKING:
     from forewarn.gateway.messages import Bundles
+    from forewarn.serving.manifest import Manifest
     from forewarn.serving.store import BundleStore, Promotion
     from forewarn.settings import Settings
 
@@ -33,6 +34,16 @@ def locate(settings: "Settings") -> Served:
                 "name a copy of it with --auditor"
             )
     return Served(_store(settings, told), auditor)
+
+
+def serving_manifest(settings: "Settings", fleet: str) -> "Manifest":
+    """Of the bundle that the fleet's new runs get."""
+    from forewarn.serving.bundle import DEFAULT_BUNDLE, read_manifest
+
+    store, auditor = locate(settings)
+    if (record := store.promotions(fleet)) and record[-1].bundle:
+        return store.manifest(record[-1].bundle)
+    return read_manifest(auditor or DEFAULT_BUNDLE)
 
 
 def locate_store(settings: "Settings") -> "BundleStore":

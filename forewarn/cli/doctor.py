@@ -31,7 +31,7 @@ def doctor(config: Path | None, as_json: bool, **flags: Any) -> None:
     from forewarn.doctor.stores import check_stores
     from forewarn.settings import load_settings
 
-    settings, out = load_settings(config, flags), console()
+    settings = load_settings(config, flags)
     results: list[Result] = []
 
     async def examine() -> None:
@@ -39,12 +39,19 @@ def doctor(config: Path | None, as_json: bool, **flags: Any) -> None:
             async for result in check(settings):
                 results.append(result)
                 if not as_json:
-                    status = (f"{result.status:<8}", _COLOURS[result.status])
-                    name = f"{result.part} {result.check}"
-                    detail = excerpt(result.detail, 5_000)
-                    out.print(Text.assemble(status, f"{name:<18} {detail}"), soft_wrap=True)
+                    print_result(result)
 
     run_until_signal(examine())
+    finish(results, as_json)
+
+
+def print_result(result: Result) -> None:
+    status = (f"{result.status:<8}", _COLOURS[result.status])
+    name, detail = f"{result.part} {result.check}", excerpt(result.detail, 5_000)
+    console().print(Text.assemble(status, f"{name:<18} {detail}"), soft_wrap=True)
+
+
+def finish(results: list[Result], as_json: bool) -> None:
     ok = all(result.status != "failed" for result in results)
     if as_json:
         print_json({"ok": ok, "checks": results})

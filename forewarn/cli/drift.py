@@ -14,13 +14,13 @@ from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
 
 if TYPE_CHECKING:
-    from forewarn.training.drift import Drift
+    from forewarn.settings import Settings
+    from forewarn.training.drift import Budgets, Drift
 
 _STATES = {
     "over": "OVER its budget of {:.1%}",
     "within": "within its budget of {:.1%}",
     "unclear": "above its budget of {:.1%}, which chance could explain",
-    "unknown": "its budget is {:.1%}",
 }
 
 
@@ -42,13 +42,10 @@ _STATES = {
 @options.as_json
 def drift(fleet: str | None, config: Path | None, as_json: bool, **flags: Any) -> None:
     """Show the real false-alarm rate of each fleet, agent version and bundle."""
-    from forewarn.training.drift import Budgets, measure
+    from forewarn.training.drift import measure
 
-    settings, lack = history_settings(config, flags), None
-    try:
-        budgets = Budgets(*locate(settings))
-    except ForewarnError as error:  # the rates need no bundle
-        budgets, lack = Budgets(None, settings.auditor_folder), str(error)
+    settings = history_settings(config, flags)
+    budgets, lack = find_budgets(settings)
     with asking(settings) as ask:
         found = measure(ask, budgets, settings.drift_days, fleet)
     if any(row.budget is None for row in found):
@@ -64,25 +61,31 @@ def drift(fleet: str | None, config: Path | None, as_json: bool, **flags: Any) -
         covered = "" if row.calibrated else " (not calibrated for these runs)"
         title = f"{excerpt(row.fleet, 256)}{version}, bundle {excerpt(row.bundle)}{covered}"
         out.print(title, style="bold")
-        out.print(f"  {_rate(row)}", style="bold red" if row.status == "over" else None)
+        out.print(f"  {describe_rate(row)}", style="bold red" if row.status == "over" else None)
         out.print(f"  {_counts(row)}")
     if not found:
         which = "" if fleet is None else f" of the fleet {fleet!r}"
         out.print(f"No run{which} was audited in the last {settings.drift_days:g} days.")
 
 
-def _rate(row: "Drift") -> str:
+def find_budgets(settings: "Settings") -> tuple["Budgets", str | None]:
+    """And why the store could not be found, since the rates need no bundle."""
+    from forewarn.training.drift import Budgets
+
+    try:
+        return Budgets(*locate(settings)), None
+    except ForewarnError as error:
+        return Budgets(None, settings.auditor_folder), str(error)
+
+
+def describe_rate(row: "Drift") -> str:
     name = "Alarms on all runs" if row.of == "all" else "False alarms"
-    state = "its budget is unknown"
-    if row.budget is not None:
-        state = _STATES[row.status].format(row.budget)
-    if row.rate is not None and row.interval is not None:
-        low, high = row.interval
-        return f"{name}: {row.rate:.1%} (95% interval {low:.1%} to {high:.1%}), {state}"
-    kind = "successful"
-    if row.successful:
-        kind = "quiet" if row.known_alarmed else "alarmed"
-    return f"{name}: unknown, since no {kind} run has a known outcome; {state}"
+    if row.rate is None or row.interval is None:
+        return f"{name}: unknown, since {row.cause}"
+    low, high = row.interval
+    state = f"Against its budget: unknown, since {row.cause}"
+    state = f". {state}" if row.cause else f", {_STATES[row.status].format(row.budget)}"
+    return f"{name}: {row.rate:.1%} (95% interval {low:.1%} to {high:.1%}){state}"
 
 
 def _counts(row: "Drift") -> str:

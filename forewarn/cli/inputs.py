@@ -35,7 +35,7 @@ def runs_from(
         show("Reading, kB", done // 1000, total // 1000)
 
     runs = read_runs(files, on_fault, warn, progress, as_sent=as_sent)
-    return runs if outcomes is None else _with_outcomes(runs, OutcomeFile(outcomes), on_fault)
+    return runs if outcomes is None else with_outcomes(runs, OutcomeFile(outcomes), on_fault)
 
 
 @contextlib.contextmanager
@@ -69,10 +69,10 @@ def recorded(
     file = OutcomeFile(outcomes) if outcomes else None
     with asking(settings) as ask:
         runs: Iterable[Run] = map(natural_run, attempts_in(ask, fleets, period))
-        yield settings, _with_outcomes(runs, file, on_fault) if file is not None else runs
+        yield settings, with_outcomes(runs, file, on_fault) if file is not None else runs
 
 
-def _with_outcomes(
+def with_outcomes(
     runs: Iterable[Run], file: OutcomeFile, on_fault: Callable[[str], None]
 ) -> Iterator[Run]:
     yield from file.laid_over(runs, on_fault)

@@ -61,6 +61,8 @@ class Live:
                 f"  An alarm on {s.failed_with_alarm:,} of {counted(s.failed, 'failed run')}, "
                 f"and on {s.succeeded_with_alarm:,} of {counted(s.succeeded, 'successful run')}"
             )
+        if s.corrected:
+            self.say(f"  {counted(s.corrected, 'outcome')} replaced those that history had.")
         if s.erased:
             self.say(f"  Left out: {counted(s.erased, 'run')} that history has erased.")
         if s.already_in_history:

@@ -1,4 +1,4 @@
-"""`forewarn pilot report`."""
+"""`forewarn pilot check` and `forewarn pilot report`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forewarn.cli import options
-from forewarn.cli.history import read_history
+from forewarn.cli.bundles import serving_manifest
+from forewarn.cli.doctor import finish, print_result
+from forewarn.cli.history import asking, history_settings, read_history
 from forewarn.cli.output import console, print_json
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import DEFAULT_FLEET
@@ -25,6 +27,32 @@ _DECIDED = {
 @click.group()
 def pilot() -> None:
     """Measure whether intervening helps."""
+
+
+@pilot.command()
+@click.option("--fleet", default=DEFAULT_FLEET, show_default=True, metavar="NAME")
+@options.url
+@options.data
+@options.clickhouse
+@options.auditor
+@options.bundles
+@options.config
+@options.as_json
+def check(fleet: str, config: Path | None, as_json: bool, **flags: Any) -> None:
+    """Say whether a pilot with these settings could act, and be measured. Exits with 1 if not."""
+    from forewarn.doctor import pilot as readiness
+
+    settings = history_settings(config, flags)
+    calibration = serving_manifest(settings, fleet).calibration
+    results = readiness.of_settings(fleet, settings.fleets.get(fleet), calibration)
+    try:
+        with asking(settings) as ask:
+            results += readiness.of_history(ask, fleet, settings.fleets.get(fleet))
+    except ForewarnError as error:
+        results.append(readiness.without_history(str(error)))
+    for result in results if not as_json else ():
+        print_result(result)
+    finish(results, as_json)
 
 
 @pilot.command()
@@ -59,7 +87,7 @@ def report(
         if not result.runs:
             raise ForewarnError(
                 f'history has no pilot of the fleet "{fleet}"{f" since {since}" if since else ""}: '
-                'it needs an alarm under mode = "pilot"'
+                'it needs an alarm under mode = "pilot". See `forewarn pilot check`'
             )
         lines = describe_live(result)
     else:
@@ -75,15 +103,27 @@ def report(
 
 
 def describe_live(report: "LiveReport") -> list[str]:
-    armed = report.treated.runs + report.control.runs
+    treated, control = report.treated, report.control
+    armed = treated.drawn + control.drawn
     lines = [
         f"{counted(report.runs, 'run')} during the pilot, of which {armed:,} "
         f"({report.share:.1%}) had an alarm that could act.",
-        _describe_arm("Treated", report.treated),
-        _describe_arm("Control", report.control),
     ]
+    if armed:
+        lines += [
+            f"Of {treated.drawn:,} drawn for treatment, {treated.capped:,} were capped and "
+            f"{treated.requested:,} requested: {treated.enforced:,} of {treated.requested:,} "
+            "enforced.",
+            _describe_arm("Treated", treated),
+            _describe_arm("Control", control),
+        ]
+    if treated.capped or control.capped:
+        lines.append(
+            f"Both arms leave out the runs that met a full cap ({treated.capped:,} and "
+            f"{control.capped:,}). The fleet's gain needs a max_per_minute that holds none back."
+        )
     if report.difference is None or report.gain is None:
-        return [*lines, "Advice: undecided. Both arms need runs with an outcome."]
+        return [*lines, f"Advice: undecided, with no estimate: {report.cause}."]
     lines += [
         f"Among these runs: {_points(report.difference, report.difference_interval)}",
         f"Gain for the whole fleet: {_points(report.gain, report.interval)}",

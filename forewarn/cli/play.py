@@ -12,11 +12,13 @@ import click
 import msgspec
 
 from forewarn.cli import options
-from forewarn.cli.inputs import runs_from
+from forewarn.cli.inputs import runs_from, with_outcomes
 from forewarn.cli.live import Live
 from forewarn.cli.output import BadInput, print_json
 from forewarn.cli.signals import run_until_signal
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.fields import Fleet
+from forewarn.schemas.outcomes import OutcomeFile
 
 if TYPE_CHECKING:
     from forewarn.client import Client
@@ -102,20 +104,37 @@ def demo(
 @click.command()
 @options.files
 @options.outcomes
+@click.option("--fleet", metavar="NAME", help="Put every run in this fleet, whatever it names.")
+@click.option("--act", is_flag=True, help="Treat them as live: post webhooks, warn and pause.")
 @_pipeline_options
 def replay(
-    files: tuple[Path, ...], outcomes: Path | None, config: Path | None, as_json: bool, **flags: Any
+    files: tuple[Path, ...],
+    outcomes: Path | None,
+    fleet: str | None,
+    act: bool,
+    config: Path | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
-    """Send recorded runs through the pipeline, and wait until history has them."""
+    """Send recorded runs through the pipeline as backfill, and wait until history has them."""
     from forewarn.replay import recorded
 
     live, bad = Live(quiet=as_json), BadInput()
-    runs = runs_from(files, outcomes, bad, as_sent=True)
+    runs = runs_from(files, None, bad, as_sent=True)
+    if fleet is not None:
+        try:
+            name = msgspec.convert(fleet, Fleet)
+        except msgspec.ValidationError as cause:
+            raise ForewarnError(f"--fleet is not a fleet's name: {cause}") from None
+        runs = (run.in_fleet(name) for run in runs)
+    table = OutcomeFile(outcomes) if outcomes else None
+    runs = with_outcomes(runs, table, bad) if table else runs
     first = list(itertools.islice(runs, 1))  # a file's fault shows before anything starts
 
     async def play(client: "Client") -> None:
         with live:
-            summary = await recorded.replay(client, itertools.chain(first, runs), live, bad)
+            every = itertools.chain(first, runs)
+            summary = await recorded.replay(client, every, live, bad, corrections=table, act=act)
         if as_json:
             print_json(summary)
         live.summary(summary)

@@ -1,6 +1,7 @@
 """`forewarn promote` and `forewarn bundles`: change what serves a fleet, and see the record."""
 
 import contextlib
+import difflib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from forewarn.settings import Settings
 
 _RECORDS_SHOWN = 10
+_FLEETS_NAMED = 20
 _OWN = "the workers' own auditor"
 
 
@@ -31,6 +33,7 @@ _OWN = "the workers' own auditor"
 @click.option("--shadow", is_flag=True, help="Run it beside the fleet's bundle, with no alarms.")
 @click.option("--back", is_flag=True, help="Return to the bundle before. May be done again.")
 @click.option("--end-shadow", is_flag=True, help="Stop the fleet's shadow.")
+@click.option("--new", is_flag=True, help="The fleet has had no run yet.")
 @options.by
 @click.option("--reason", default="", metavar="TEXT", help="For the record.")
 @options.url
@@ -44,6 +47,7 @@ def promote(
     shadow: bool,
     back: bool,
     end_shadow: bool,
+    new: bool,
     by: str | None,
     reason: str,
     config: Path | None,
@@ -61,6 +65,8 @@ def promote(
         done = (changes.go_back if back else changes.end_shadow)(store, fleet, by=by, reason=reason)
     else:
         with _folder(bundle, store) as folder:
+            if not new:
+                _require_known(fleet, settings, store, folder)
             done = changes.promote(store, fleet, folder, by=by, reason=reason, shadow=shadow)
             _warn_if_uncalibrated(folder, fleet)
     await_workers(settings, done)
@@ -116,11 +122,34 @@ def _folder(bundle: str, store: "BundleStore") -> Iterator[Path]:
             yield store.fetch(bundle, Path(scratch))
 
 
+def _require_known(fleet: str, settings: "Settings", store: "BundleStore", folder: Path) -> None:
+    """A misspelt name would leave the real fleet as it is, while all seemed well."""
+    from forewarn.history.attempts import fleets
+    from forewarn.serving.bundle import read_manifest
+
+    known = {*settings.fleets, *(promotion.fleet for promotion in store.promotions(None))}
+    known |= {scope.fleet for scope in read_manifest(folder).calibration.scopes}
+    if fleet in known:
+        return
+    try:
+        with asking(settings) as ask:
+            known.update(fleets(ask))
+    except ForewarnError as error:
+        if not known:
+            warn(f"cannot tell whether {fleet!r} is a fleet: {error}")
+            return
+    if fleet not in known:
+        closest = difflib.get_close_matches(fleet, known, _FLEETS_NAMED, cutoff=0)
+        raise ForewarnError(
+            f"there is no fleet {fleet!r}. The known fleets: "
+            f"{', '.join(map(repr, closest)) or 'none'}. If it is new, pass --new"
+        )
+
+
 def _warn_if_uncalibrated(folder: Path, fleet: str) -> None:
     from forewarn.serving.bundle import read_manifest
 
-    calibration = read_manifest(folder).calibration
-    if calibration.promise == "none" or all(scope.fleet != fleet for scope in calibration.scopes):
+    if not read_manifest(folder).calibration.covers(fleet):
         warn(
             f"this bundle is not calibrated for the fleet {fleet!r}: its budget is no promise "
             "there, and its alarms are acted on only with act_uncalibrated"

@@ -7,24 +7,45 @@ import click
 from rich.columns import Columns
 from rich.text import Text
 
-from forewarn.cli import options, results
-from forewarn.cli.history import read_history
+from forewarn.cli import fleet_report, options, results, version_report
+from forewarn.cli.drift import find_budgets
+from forewarn.cli.history import asking, history_settings, read_history
 from forewarn.cli.output import console, print_json, warn
 from forewarn.schemas.errors import ForewarnError
 
 if TYPE_CHECKING:
+    from forewarn.history.attempts import Period
+    from forewarn.history.reports.versions import By
     from forewarn.history.results import Result
+    from forewarn.settings import Settings
+
+_FLEET = "What was caught and missed, and the next step to take"
 
 
 @click.command()
 @click.argument("name", required=False)
 @click.option("--fleet", metavar="NAME", help="Only this one.")
 @options.period
+@click.option(
+    "--by", type=click.Choice(["agent_version", "model"]), help="For `versions`: what to compare."
+)
 @click.option("--against", metavar="VERSION", help="For `versions`: compare each with this one.")
+@click.option(
+    "--margin",
+    type=click.FloatRange(0, 100, min_open=True),
+    metavar="POINTS",
+    help="For `versions`: the drop in success that must be ruled out. 10 by default.",
+)
+@click.option(
+    "--check",
+    metavar="VERSION",
+    help="For `versions`: exit with 1 if this one is worse, and with 3 if that is unknown.",
+)
 @click.option("--sql", "only_sql", is_flag=True, help="Print the query, and do not run it.")
 @options.url
 @options.data
 @options.clickhouse
+@options.bundles
 @options.config
 @results.output_options
 def report(
@@ -32,7 +53,10 @@ def report(
     fleet: str | None,
     since: str | None,
     until: str | None,
+    by: "By | None",
     against: str | None,
+    margin: float | None,
+    check: str | None,
     only_sql: bool,
     config: Path | None,
     form: str | None,
@@ -43,34 +67,67 @@ def report(
     """Run a named report on history. Without a name, list them."""
     from forewarn.history.attempts import Period
     from forewarn.history.results import Result, encode
-    from forewarn.training.reports import REPORTS
+    from forewarn.training.reports import REPORTS, versions
 
     destination = results.Destination.choose(form, out, as_json)
-    if name is not None and name not in REPORTS:
-        raise ForewarnError(f"there is no report {name!r}: choose from {', '.join(REPORTS)}")
-    if against is not None and name != "versions":
-        raise ForewarnError("--against is for the report `versions`")
-    if only_sql and (name is None or out or form):
-        raise ForewarnError("--sql needs a report's name, and takes no --out or --format")
+    listed = {"fleet": _FLEET} | {known: chosen.summary for known, chosen in REPORTS.items()}
+    if name is not None and name not in listed:
+        raise ForewarnError(f"there is no report {name!r}: choose from {', '.join(listed)}")
+    for flag, value in {"by": by, "against": against, "margin": margin, "check": check}.items():
+        if value is not None and name != "versions":
+            raise ForewarnError(f"--{flag} is for the report `versions`")
+    if only_sql and (name is None or out or form or check):
+        raise ForewarnError("--sql needs a report's name, and takes no --out, --format or --check")
+    period = Period(options.moment(since, "--since"), options.moment(until, "--until"))
+    if name == "fleet":
+        if only_sql or out or form not in (None, "json"):
+            raise ForewarnError("`fleet` is text or --json: its tables are the other reports")
+        _report_fleets(history_settings(config, flags), fleet, period, destination.form == "json")
+        return
+    rows: list[Any] = []
     if name is None:
-        listed = [[known, chosen.summary] for known, chosen in REPORTS.items()]
-        result = Result(["name", "shows"], ["String", "String"], listed)
+        result = Result(["name", "shows"], ["String", "String"], [*map(list, listed.items())])
     else:
-        period = Period(options.moment(since, "--since"), options.moment(until, "--until"))
-        sql = REPORTS[name].sql(fleet, period)
+        chosen = REPORTS[name]
+        if name == "versions":
+            points = margin / 100 if margin else versions.MARGIN
+            chosen = versions.report(by or "agent_version", against, points)
+        sql = chosen.sql(fleet, period)
         if only_sql:
             if as_json:
                 print_json({"sql": sql})
             else:
                 click.echo(sql)
             return
-        result = REPORTS[name].result(read_history(sql, config, flags), against)
+        rows = chosen.rows(read_history(sql, config, flags))
+        result = Result.of(chosen.kind, rows)
+        if by:
+            result.names[result.names.index("agent_version")] = by
         if "failure_rate" in result.names:
             _warn_of_interventions(result)
-    if destination.form == "table":
-        _print_table(result)
-    else:
+    if destination.form != "table":
         destination.write(encode(result, destination.form), len(result.rows))
+    elif name == "versions":
+        version_report.print_versions(rows, by or "agent_version")
+    else:
+        _print_table(result)
+    if check is not None:
+        version_report.check(rows, check)
+
+
+def _report_fleets(
+    settings: "Settings", fleet: str | None, period: "Period", as_json: bool
+) -> None:
+    from forewarn.history.attempts import fleets
+    from forewarn.training.reports.fleet import fleet_reports
+
+    budgets, _ = find_budgets(settings)
+    with asking(settings) as ask:
+        if not (found := fleet_reports(ask, budgets, fleet, period)):
+            known = ", ".join(map(repr, fleets(ask)[:20])) or "none"
+            raise ForewarnError(f"history has no such runs. Its fleets: {known}")
+    for one in found:
+        (print_json if as_json else fleet_report.print_report)(one)
 
 
 def _warn_of_interventions(result: "Result") -> None:

@@ -29,7 +29,7 @@ def pilots(history: History, fleet: str | None) -> dict[str, "LiveReport"]:
 
     fleets = piloted_fleets(history, PILOTS) if fleet is None else [fleet]
     reports = {name: live.report(query(history, live.sql(name))) for name in sorted(fleets)}
-    return {name: r for name, r in reports.items() if r.treated.runs or r.control.runs}
+    return {name: r for name, r in reports.items() if r.runs}
 
 
 def changes(store: BundleStore, fleet: str | None, allowed: Fleets) -> list[Change]:

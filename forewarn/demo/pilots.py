@@ -31,7 +31,7 @@ FLEETS = {
         "repeat a call to wait for a job, and a warning makes them give up", 0.85, 0.3
     ),
 }
-POLICIES = dict.fromkeys(FLEETS, Policy(mode="pilot", action="warn", max_per_minute=10 * RUNS))
+POLICIES = dict.fromkeys(FLEETS, Policy(mode="pilot", action="warn"))
 
 _REPEATING = 0.4
 _REPEATS = 7

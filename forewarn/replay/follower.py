@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from forewarn.client import Client
 from forewarn.replay.tally import Tally, read_alarms, read_erased, read_taken, read_tallies
 from forewarn.schemas.errors import ForewarnError
+from forewarn.schemas.events import Outcome
 from forewarn.schemas.ids import RunKey
 from forewarn.schemas.records import Alarm
 from forewarn.schemas.runs import Run, refuse
@@ -35,6 +37,7 @@ class Summary(Struct):
     succeeded_with_alarm: int = 0
     already_in_history: int = 0
     erased: int = 0
+    corrected: int = 0
 
 
 class Display(Protocol):
@@ -46,6 +49,8 @@ class Display(Protocol):
 class _Expected(NamedTuple):
     steps: int
     outcome: bool
+    replaces: int | None = None
+    """The time of the outcome that must go."""
 
 
 class Follower:
@@ -62,13 +67,16 @@ class Follower:
         self._steps = self._audited = 0
         self._summary = Summary()
 
-    async def expect(self, runs: Sequence[Run]) -> list[Run]:
-        """Returns those that must be sent.
+    async def expect(
+        self, runs: Sequence[Run], corrected: Collection[RunKey] = ()
+    ) -> tuple[list[Run], list[Outcome]]:
+        """Returns the runs that must be sent, and the outcomes of the `corrected` that need not.
 
         One that history has whole must not be: another bundle could raise an alarm that the
         verdicts which stand contradict.
         """
         tallies, new = await read_tallies(self._client, (run.key for run in runs)), []
+        outcomes = []
         erased = await read_erased(self._client, runs)
         self._summary.erased += len(erased)
         taken = await read_taken(self._client, [run for run in runs if run.key in tallies])
@@ -80,9 +88,14 @@ class Follower:
             self._steps += len(run.steps)
             if (tally := tallies.get(run.key)) and _is_whole(tally, expected):
                 self._summary.already_in_history += 1
+                if run.outcome is not None and run.key in corrected:
+                    # As of now, whatever the recording's date, or it might not be the latest.
+                    outcomes.append(replace(run.outcome, time=None))
+                    self._waiting[run.key] = expected._replace(replaces=tally.labelled_at)
+                    self._summary.corrected += 1
             else:
                 new.append(run)
-        return new
+        return new, outcomes
 
     async def follow(self, sending: Awaitable[None]) -> Summary:
         """`sending` calls `expect` for each run, before it sends any of it."""
@@ -163,5 +176,6 @@ def _is_whole(tally: Tally, expected: _Expected) -> bool:
         min(tally.steps, tally.verdicts) >= expected.steps
         and bool(tally.has_ended)
         and (tally.success is not None or not expected.outcome)
+        and tally.labelled_at != expected.replaces
         and tally.answered >= tally.alarms >= min(tally.alarming, 1)
     )

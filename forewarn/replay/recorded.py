@@ -3,12 +3,15 @@
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
 from forewarn.client import Client
 from forewarn.replay.follower import Display, Follower, Summary
 from forewarn.schemas.ids import RunKey
+from forewarn.schemas.outcomes import OutcomeFile
 from forewarn.schemas.payloads import pack_events
 from forewarn.schemas.runs import Run
 
@@ -17,14 +20,24 @@ _RUNS_AT_ONCE = 500
 
 
 async def replay(
-    client: Client, runs: Iterable[Run], display: Display, on_bad_run: Callable[[str], None]
+    client: Client,
+    runs: Iterable[Run],
+    display: Display,
+    on_bad_run: Callable[[str], None],
+    *,
+    corrections: OutcomeFile | None = None,
+    act: bool = False,
 ) -> Summary:
+    """The outcomes that `corrections` gave are sent also for runs that history has already."""
     follower = Follower(client, display, on_bad_run)
     remaining = _each_once(runs, on_bad_run)
 
     async def send() -> None:
         while wave := list(itertools.islice(remaining, _RUNS_AT_ONCE)):
-            events = (event for run in await follower.expect(wave) for event in run.events())
+            given = {run.key for run in wave if corrections and corrections.has_given(run)}
+            new, outcomes = await follower.expect(wave, given)
+            marked = (replace(r, start=structs.replace(r.start, backfill=not act)) for r in new)
+            events = itertools.chain(*(run.events() for run in marked), outcomes)
             for payload in pack_events(events, REQUEST_BYTES):
                 await client.send(payload)
 

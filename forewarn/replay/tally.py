@@ -27,7 +27,7 @@ _KEYS_BYTES = 200_000
 _TALLIES = """
 WITH {keys} AS wanted
 SELECT fleet, run_id, attempt, max(stored) AS steps, max(ended) AS has_ended,
-    any(outcome) AS success,
+    any(outcome) AS success, max(labelled) AS labelled_at,
     countIf(verdict != '') AS verdicts, countIf(verdict = 'unaudited') AS unaudited,
     countIf(verdict = 'alarm') AS alarming, max(raised) AS alarms, sum(answer) AS interventions,
     uniqExactIf(alarm, alarm IN (SELECT id FROM alarms WHERE (fleet, run_id, attempt) IN wanted))
@@ -38,14 +38,17 @@ SELECT fleet, run_id, attempt, max(stored) AS steps, max(ended) AS has_ended,
 FROM (
     SELECT fleet, run_id, attempt, steps AS stored, status IS NOT NULL AS ended,
         success AS outcome, alarms AS raised, '' AS verdict,
-        0 AS answer, '' AS alarm
+        0 AS answer, '' AS alarm, 0 AS labelled
     FROM runs WHERE (fleet, run_id, attempt) IN wanted
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, status, 0, ''
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, status, 0, '', 0
     FROM verdicts WHERE (fleet, run_id, attempt) IN wanted AND phase = 'done'
     UNION ALL
-    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, '', 1, alarm_id
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, '', 1, alarm_id, 0
     FROM interventions WHERE (fleet, run_id, attempt) IN wanted
+    UNION ALL
+    SELECT fleet, run_id, attempt, 0, 0, NULL, 0, '', 0, '', toUnixTimestamp64Micro(time)
+    FROM outcomes WHERE (fleet, run_id, attempt) IN wanted
 )
 GROUP BY fleet, run_id, attempt
 """
@@ -59,6 +62,7 @@ class Tally(Struct, frozen=True):
     steps: int
     has_ended: int
     success: bool | None
+    labelled_at: int
     verdicts: int
     unaudited: int
     alarming: int

@@ -12,7 +12,7 @@ from forewarn.serving.auditor import Auditor, Unaudited
 from forewarn.serving.engines.interface import ModelError, Tokens
 from forewarn.serving.judge.examiner import Finding
 from forewarn.serving.judge.window import Window, Windows
-from forewarn.serving.meter import Meter
+from forewarn.serving.meter import TOKENS_USED, Meter
 from forewarn.serving.model_settings import ModelSettings
 from forewarn.serving.remote.metrics import Usage
 from forewarn.serving.remote.pool import Pool, Route
@@ -95,6 +95,8 @@ class Reader(Auditor[State]):
             try:
                 yield
             finally:
+                if (used := TOKENS_USED.get(None)) is not None:
+                    used[step.fleet, step.run_id] += sum(tokens)
                 if self._meter:
                     self._meter.spend(step, sum(tokens))
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from forewarn.schemas.events import Step
 from forewarn.schemas.fields import Arm, Mode
@@ -66,6 +67,14 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         fields = (f"past.{name}" for rule in self.rules for name in rule.condition.past_fields)
         return (self.reads & OF_THE_RUN).union(fields)
 
+    @cached_property
+    def for_backfill(self) -> "Policy":
+        return replace(self, mode="shadow", action="none")
+
+    def is_piloted(self, source: str) -> bool:
+        """For an alarm that neither the auditor nor a check raised."""
+        return any(rule.pilot for rule in self.rules if rule.name == source)
+
     def arm_of(self, fleet: str, run_id: str) -> Arm | None:
         """A hash of the run, so that every controller, copy and attempt has the same."""
         if self.mode != "pilot":
@@ -75,8 +84,8 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     def allows(self, step: Step, calibrated: bool) -> Allowed:
         """For an alarm of the auditor or a check on this step, leaving the caps aside."""
-        untouched = self.mode == "shadow" or self.arm_of(step.fleet, step.run_id) == "control"
-        if untouched or step.step < self.min_step:
+        silent = self.mode == "shadow" and self.action != "notify"
+        if silent or step.step < self.min_step or self.arm_of(step.fleet, step.run_id) == "control":
             return "record"
         acts = self.action not in ("none", "notify") and (calibrated or self.act_uncalibrated)
         return "act" if acts else "notify"

@@ -44,6 +44,8 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     reason: Annotated[str, Meta(max_length=1_000)] = ""
     match_on_error: bool | None = None
     """By default it does where it is about the call."""
+    pilot: bool = False
+    """In pilot mode it spares the runs of the control arm."""
 
     def __post_init__(self) -> None:
         if self.name in _TAKEN_NAMES:

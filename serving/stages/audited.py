@@ -42,13 +42,15 @@ def apply(
 ) -> None:
     """Without the attempt's `bundle` at hand, its prefix is left to a `Restoration`."""
     if isinstance(task, Retag):
-        of(run, task.start.attempt, bundle_id).tags = task.start.tag_map or None
+        audited = of(run, task.start.attempt, bundle_id)
+        audited.tags, audited.backfill = task.start.tag_map or None, task.start.backfill
         return
     audited = of(run, task.attempt, bundle_id)
     audited.prefix, audited.open = None, isinstance(task, Begin)
     if not isinstance(task, Begin) or (start := task.start) is None:
         return
     audited.tags, audited.starts = start.tag_map or None, (task.place,)
+    audited.backfill = start.backfill
     if start.from_step and (parent := run.audited.get(task.attempt - 1)):
         audited.starts += parent.starts
         for place, number, _ in AUDITED_STEP.iter_unpack(parent.steps):

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from msgspec.structs import asdict, replace
 
 from forewarn.schemas.events import Decision, Enforcement
-from forewarn.schemas.ids import AlarmOrigin, alarm_id, intervention_id
-from forewarn.schemas.records import Alarm, Intervention, Verdict
+from forewarn.schemas.ids import AlarmOrigin, alarm_id, alarm_origin, intervention_id
+from forewarn.schemas.records import Alarm, ExplainedIntervention, Intervention, Verdict
 from forewarn.serving.policy.policy import CONTROLLER
 from forewarn.serving.stages.alarm_states import TRANSITIONS, Move
 from forewarn.serving.stages.decode import ERASED
@@ -25,6 +25,9 @@ class CountedAlarm(Alarm, kw_only=True):
     acted: int = 0
     ended: bool = False
     """It was raised at its run's end, when nothing is left to act on."""
+    warned: bool = False
+    """An earlier alarm's warning cannot have been heeded yet."""
+    backfill: bool = False
 
 
 class Ruling(NamedTuple):
@@ -71,7 +74,8 @@ def raise_at_end(
         last = max(number for _, number, _ in AUDITED_STEP.iter_unpack(steps))
         name = alarm_id(origin := AlarmOrigin(fleet, run_id, attempt, last, ""), finding.source)
         if run.alarms is None or name not in run.alarms.all:
-            yield CountedAlarm(**asdict(_alarm(run, name, origin, finding, time)), ended=True)
+            alarm = asdict(_alarm(run, name, origin, finding, time))
+            yield CountedAlarm(**alarm, ended=True, backfill=run.audited[attempt].backfill)
 
 
 def take_decision(run: Run, origin: AlarmOrigin, decision: Decision, time: datetime) -> Ruling:
@@ -176,6 +180,7 @@ def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alar
         one.state == "raised" and one.finding is not None and one.finding.allowed == "act"
         for one in waiting
     )
+    warned = _is_capped(finding) and finding.allowed == "act" and _is_warned(alarms, attempt, step)
     if life is None:
         life = alarms.all[name] = AlarmLife(attempt, step, since=verdict.time.timestamp())
         alarms.open[name] = None
@@ -184,7 +189,10 @@ def _raise(run: Run, alarms: Alarms, verdict: Verdict, finding: Finding) -> Alar
     if finding.by_auditor:
         alarm.score, alarm.bundle = verdict.score, verdict.bundle
         alarm.calibrated = verdict.calibrated
-    return CountedAlarm(**asdict(alarm), acted=acted) if acted else alarm
+    backfill = attempt in run.audited and run.audited[attempt].is_backfill(verdict.phase)
+    if acted or warned or backfill:
+        return CountedAlarm(**asdict(alarm), acted=acted, warned=warned, backfill=backfill)
+    return alarm
 
 
 def _alarm(run: Run, name: str, origin: AlarmOrigin, finding: Finding, time: datetime) -> Alarm:
@@ -208,6 +216,18 @@ def _alarm(run: Run, name: str, origin: AlarmOrigin, finding: Finding, time: dat
 
 def _is_capped(finding: Finding) -> bool:
     return finding.by_auditor or finding.by_check
+
+
+def _is_warned(alarms: Alarms, attempt: int, step: int) -> bool:
+    """A warning about a step that is done reaches the agent only when it has chosen its next."""
+    return any(
+        life.attempt == attempt
+        and life.step <= step <= life.step + (not life.gated)
+        and life.finding is not None
+        and life.finding.allowed == "act"
+        and (life.state == "raised" or is_warning(life))
+        for life in alarms.all.values()
+    )
 
 
 def _is_told(last: AlarmLife | None, finding: Finding) -> bool:
@@ -306,7 +326,7 @@ def _intervention(
     time: datetime,
 ) -> Intervention:
     (fleet, run_id), alarm = run.names, answer.alarm_id or ""
-    record = Intervention(
+    record = ExplainedIntervention(
         id=intervention_id(alarm, answer.action, state),
         fleet=fleet,
         run_id=run_id,
@@ -320,4 +340,10 @@ def _intervention(
     )
     if isinstance(answer, Decision):
         record.by, record.mode, record.arm = answer.by, answer.mode, answer.arm
+    life = run.alarms.all.get(alarm) if run.alarms else None
+    if life and (found := life.finding):
+        record.source, record.step, record.blamed_step = found.source, life.step, found.blamed_step
+        record.agent, record.alarm_reason = found.agent, found.reason
+    elif record.by == CONTROLLER and (origin := alarm_origin(alarm)):
+        record.source, record.step, record.alarm_reason = origin.source, origin.step, record.reason
     return record

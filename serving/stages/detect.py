@@ -5,6 +5,7 @@ The checks and the rules see a step as it was sent, and the auditor as history h
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import datetime
 
@@ -17,6 +18,7 @@ from forewarn.schemas.records import Verdict
 from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.bundle import Bundle
 from forewarn.serving.checks.names import Hit
+from forewarn.serving.meter import TOKENS_USED
 from forewarn.serving.policy.policy import Policies, Policy
 from forewarn.serving.quotes import excerpt, quote_step
 from forewarn.serving.rules import SCORE_DIGITS
@@ -73,7 +75,10 @@ async def detect(
         assert prefix is not None
         verdict.incomplete |= prefix.damaged
         policy, hits = policies.of(step.fleet), prefix.look(step, verdict.incomplete)
+        if audited.is_backfill(step.phase):
+            policy = policy.for_backfill
         looks.append(_Look(audited, prefix, audit, policy, Detection(verdict, []), hits))
+    TOKENS_USED.set(used := Counter[tuple[str, str]]())
     scores = await _scores(bundle, batch, deadline)
     for (run, _, audit), look, score in zip(batch, looks, scores, strict=True):
         prefix, step, verdict = look.prefix, audit.step, look.detection.verdict
@@ -104,6 +109,9 @@ async def detect(
         if look.hits:
             apply_checks(look.hits, look.prefix, look.audit.step, look.policy, look.detection)
         look.detection.findings += look.by_auditor
+        if used:
+            verdict = look.detection.verdict
+            verdict.model_tokens = used[verdict.fleet, verdict.run_id]
         seen.note(look.audited, look.audit, look.detection.verdict)
     return [look.detection for look in looks]
 

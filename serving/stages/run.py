@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from forewarn.schemas.digests import Digests
-from forewarn.schemas.fields import Arm, Mode
+from forewarn.schemas.fields import Arm, Mode, Phase
 from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.records import Verdict
 from forewarn.serving.stages.alarm_states import State
@@ -84,6 +84,11 @@ class Audited(Struct, array_like=True, gc=False):
     """It is never stored."""
     pending: dict[int, int] | None = None
     """By number, the places of the steps that have asked the gate and are not done."""
+    backfill: bool = False
+
+    def is_backfill(self, phase: Phase = "done") -> bool:
+        """A step that asks the gate is live, whatever its run's `start` says."""
+        return self.backfill and phase == "done"
 
     def places(self) -> Iterator[int]:
         yield from self.starts

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from forewarn.schemas.fields import Action, Fleet
 from forewarn.schemas.records import Intervention, Notice
+from forewarn.serving.policy.restraints import BACKFILL
 
 _SECRET_BYTES = 24
 _MAKE_SECRET = "make one with `echo whsec_$(openssl rand -base64 32)`"
@@ -62,6 +63,8 @@ class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             return False
         if isinstance(record, Notice):
             return self.notices
+        if (record.reason or "").startswith(BACKFILL):
+            return False
         return (self.states is None or record.state in self.states) and (
             record.action != "none" if self.actions is None else record.action in self.actions
         )

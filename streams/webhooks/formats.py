@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 from standardwebhooks.webhooks import Webhook
 
-from forewarn.schemas.records import Intervention, Notice
+from forewarn.schemas.records import ExplainedIntervention, Intervention, Notice
 from forewarn.serving.quotes import excerpt
 from forewarn.streams.notices import describe
 from forewarn.streams.webhooks.endpoint import Endpoint
@@ -56,8 +56,14 @@ def _slack(record: Intervention | Notice) -> dict[str, Any]:
         headline + by,
         f"Run {excerpt(record.run_id, 256)} of the fleet {excerpt(record.fleet, 256)}, "
         f"attempt {record.attempt}",
-        excerpt(record.reason or "", _QUOTED_CHARACTERS),
     ]
+    reason = record.reason or ""
+    if isinstance(record, ExplainedIntervention) and record.source:
+        found = record.alarm_reason or ""
+        told = f"Alarm of {excerpt(record.source)} at step {record.step}: "
+        lines.append(told + excerpt(found, _QUOTED_CHARACTERS - 100))
+        reason = "" if found and reason.endswith(found) else reason
+    lines.append(excerpt(reason, _QUOTED_CHARACTERS))
     if record.action == "pause" and record.state in ("requested", "enforced"):
         command = f"forewarn decide {shlex.quote(record.alarm_id)}"
         if not command.isprintable() or len(_escaped(f"{command} resume")) > _SLACK_CHARACTERS:

@@ -19,7 +19,7 @@ from tenacity import (
 )
 
 from forewarn.schemas.masking import NO_MASK
-from forewarn.schemas.records import Intervention, Notice
+from forewarn.schemas.records import ExplainedIntervention, Intervention, Notice
 from forewarn.streams import metrics as shared_metrics
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer, require_delivery
@@ -38,7 +38,7 @@ RETRY_SECONDS = 180
 STOP_SECONDS = 5
 """At a stop, the time for a post that is under way. The rest wait in the topic."""
 
-_INTERVENTION = msgspec.json.Decoder(Intervention)
+_INTERVENTION = msgspec.json.Decoder(ExplainedIntervention)
 _NOTICE = msgspec.json.Decoder(Notice)
 _TICK_SECONDS = 0.05
 

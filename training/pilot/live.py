@@ -8,6 +8,7 @@ from msgspec import Struct
 from forewarn.history.query import text_literal
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import Arm, to_moment
+from forewarn.serving.policy import restraints
 from forewarn.training.pilot import arms
 from forewarn.training.pilot.advice import Advice, Interval, more_needed
 from forewarn.training.pilot.arms import Tally
@@ -22,8 +23,16 @@ WITH
         SELECT * FROM answers WHERE state = 'requested' AND `by` = 'controller' AND mode IS NOT NULL
     ),
     assigned AS (
-        SELECT run_id, argMin(arm, (time, id)) AS first_arm
-        FROM decisions WHERE mode = 'pilot' AND arm IS NOT NULL GROUP BY run_id
+        SELECT run_id, argMin(arm, (time, id)) AS first_arm,
+            argMin(multiSearchAny(ifNull(reason, ''), {caps}) AND action = 'none', (time, id))
+                AS was_capped,
+            max(action != 'none') AS was_requested,
+            max(action = 'notify' OR alarm_id IN (
+                SELECT alarm_id FROM answers WHERE state = 'enforced'
+            )) AS was_enforced
+        FROM decisions
+        WHERE mode = 'pilot' AND arm IS NOT NULL AND ifNull(reason, '') != {just_warned}
+        GROUP BY run_id
     ),
     modes AS (
         SELECT fleet, time AS since, mode = 'pilot' AS piloting FROM decisions
@@ -37,9 +46,15 @@ WITH
             argMax(tuple(ended_at), attempt).1 AS last_ended,
             coalesce(last_ended, last_began) AS seen
         FROM runs WHERE fleet = {fleet} GROUP BY fleet, run_id
-        HAVING toUnixTimestamp64Micro(min(time)) >= {since}
+        HAVING toUnixTimestamp64Micro(min(time)) >= {since} AND NOT max(backfill)
     )
-SELECT first_arm AS arm, count() AS runs,
+SELECT first_arm AS arm, toBool(was_capped) AS capped, count() AS runs,
+    sum(was_requested) AS requested, sum(was_enforced) AS enforced,
+    (
+        SELECT sumMap(map(splitByChar(';', ifNull(reason, ''))[1], 1)) FROM decisions
+        WHERE mode = 'pilot' AND arm IS NULL AND action = 'none'
+            AND toUnixTimestamp64Micro(time) >= {since}
+    ) AS restraints,
     countIf(outcome IS NOT NULL AND outcome) AS successes,
     countIf(outcome IS NOT NULL AND NOT outcome) AS failures,
     countIf(outcome IS NULL AND (
@@ -54,22 +69,44 @@ FROM whole
 ASOF JOIN modes ON whole.fleet = modes.fleet AND whole.seen >= modes.since
 LEFT JOIN assigned ON whole.run_id = assigned.run_id
 WHERE first_arm IS NOT NULL OR piloting
-GROUP BY first_arm
+GROUP BY first_arm, capped
 """
 
 
+_REMEDIES = {
+    restraints.NO_ACTION: "the fleet has no `action`: set one, such as warn",
+    restraints.UNCALIBRATED: (
+        "the bundle is not calibrated for this fleet: promote one that `forewarn calibrate` "
+        "made for it, or set act_uncalibrated"
+    ),
+    restraints.TOO_EARLY: "the alarms came before `min_step`: lower it",
+}
+
+
 class _Row(Struct):
-    arm: Arm | None
-    runs: int
-    successes: int
-    failures: int
-    unknown: int
+    arm: Arm | None = None
+    capped: bool = False
+    runs: int = 0
+    requested: int = 0
+    enforced: int = 0
+    successes: int = 0
+    failures: int = 0
+    unknown: int = 0
+    restraints: dict[str, int] = {}
+    """Of all rows alike: why the alarms that drew no arm were not acted on."""
 
 
 class ArmReport(Struct, frozen=True, kw_only=True):
-    """A run without an outcome is `unknown` if it has ended, and else `open`."""
+    """`runs` are the `drawn` without the `capped`, and the rest is about those.
 
+    A run without an outcome is `unknown` if it has ended, and else `open`.
+    """
+
+    drawn: int
+    capped: int
     runs: int
+    requested: int
+    enforced: int
     successes: int
     failures: int
     unknown: int
@@ -92,6 +129,7 @@ class LiveReport(Struct, frozen=True, kw_only=True):
     advice: Advice
     advice_on_known: Advice
     runs_needed: int | None
+    cause: str | None
 
 
 def sql(fleet: str, since: datetime | None = None) -> str:
@@ -100,24 +138,32 @@ def sql(fleet: str, since: datetime | None = None) -> str:
         microseconds = round(to_moment(since).timestamp() * 1e6) if since else 0
     except ValueError:
         raise ForewarnError(f"--since must lie between 1970 and 2200, got {since}") from None
-    return _SQL.format(fleet=text_literal(fleet), since=microseconds)
+    return _SQL.format(
+        fleet=text_literal(fleet),
+        since=microseconds,
+        caps=f"[{text_literal(restraints.FLEET_CAP)}, {text_literal(restraints.RUN_CAP)}]",
+        just_warned=text_literal(restraints.JUST_WARNED),
+    )
 
 
 def report(rows: bytes) -> LiveReport:
-    found = {row.arm: row for row in msgspec.json.Decoder(_Row).decode_lines(rows)}
-    treated, control = _arm(found.get("treated")), _arm(found.get("control"))
-    runs, armed = sum(row.runs for row in found.values()), treated.runs + control.runs
-    share = armed / runs if runs else 0.0
-    difference = None
-    if treated.success is not None and control.success is not None:
-        difference = treated.success - control.success
-    low = arms.interval(_worst(treated), _best(control))[0]
-    high = arms.interval(_best(treated), _worst(control))[1]
+    found = msgspec.json.Decoder(_Row).decode_lines(rows)
+    treated, control = _arm(found, "treated"), _arm(found, "control")
+    runs, compared = sum(row.runs for row in found), treated.runs + control.runs
+    share = (treated.drawn + control.drawn) / runs if runs else 0.0
     advice, needed = _advice(treated, control), None
+    cause = _lack(treated, control, advice, found[0].restraints if found else {})
+    difference, low, high = None, -1.0, 1.0
+    if cause is None and treated.success is not None and control.success is not None:
+        difference = treated.success - control.success
+        low = arms.interval(_worst(treated), _best(control))[0]
+        high = arms.interval(_best(treated), _worst(control))[1]
     if advice != "undecided":
         needed = 0
     elif difference:
-        needed = more_needed(armed, lambda n: _advice(treated, control, n / armed) != "undecided")
+        needed = more_needed(
+            compared, lambda n: _advice(treated, control, n / compared) != "undecided"
+        )
     return LiveReport(
         runs=runs,
         share=share,
@@ -126,18 +172,50 @@ def report(rows: bytes) -> LiveReport:
         difference=difference,
         difference_interval=(low, high),
         gain=None if difference is None else difference * share,
-        interval=(low * share, high * share) if armed else (low, high),
+        interval=(low * share, high * share) if share else (low, high),
         advice=advice,
         advice_on_known=arms.advice(*(Tally(a.successes, a.failures) for a in (treated, control))),
         runs_needed=needed,
+        cause=cause,
     )
 
 
-def _arm(row: _Row | None) -> ArmReport:
-    row = row or _Row(None, 0, 0, 0, 0)
+def _lack(
+    treated: ArmReport, control: ArmReport, advice: Advice, held: dict[str, int]
+) -> str | None:
+    """Why there is no estimate, and the remedy."""
+    if not treated.drawn + control.drawn:
+        commonest = max(held, key=held.__getitem__, default="")
+        remedies = (text for start, text in _REMEDIES.items() if commonest.startswith(start))
+        return "no alarm could act, since " + next(
+            remedies, "they came at a run's end, or from rules that lack `pilot = true`"
+        )
+    if not treated.runs + control.runs:
+        return "the caps held back every run: raise max_per_minute or max_per_run"
+    # Agents may obey without saying so, and then the arms can still differ beyond doubt.
+    if treated.requested and not treated.enforced and advice == "undecided":
+        return (
+            f"0 of {treated.requested:,} enforced. The agents must ask the gate, obey it and "
+            "report that, as the SDK and the hooks do"
+        )
+    for name, arm in (("treated", treated), ("control", control)):
+        if not arm.runs:
+            return f"the {name} arm has no run yet: wait for more alarms"
+        if arm.success is None:
+            return f"no run of the {name} arm has an outcome: send theirs"
+    return None
+
+
+def _arm(rows: list[_Row], arm: Arm) -> ArmReport:
+    by_cap = {row.capped: row for row in rows if row.arm == arm}
+    row, capped = by_cap.get(False, _Row()), by_cap.get(True, _Row()).runs
     known = row.successes + row.failures
     return ArmReport(
+        drawn=row.runs + capped,
+        capped=capped,
         runs=row.runs,
+        requested=row.requested,
+        enforced=row.enforced,
         successes=row.successes,
         failures=row.failures,
         unknown=row.unknown,

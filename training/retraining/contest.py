@@ -66,7 +66,9 @@ def contest(
     gain, p_value = _merit(lead, runs)
     over_budget = (old.false_alarms_interval or (0, 1))[0] > budget.far
     caught = f"it catches {new.recall:.1%} of failed runs at {new.false_alarms:.1%} false alarms"
-    against = f"{caught}, against {old.recall:.1%} at {old.false_alarms:.1%}"
+    against = (
+        f"{caught}, where the current bundle catches {old.recall:.1%} at {old.false_alarms:.1%}"
+    )
 
     won = False
     if old.bundle == new.bundle:
@@ -74,7 +76,7 @@ def contest(
     elif new.false_alarms > allowed:
         why = f"it is over the budget of {percent(round(allowed, 4))}: {against}"
     elif _merit(alarms - alarms.mean(), runs)[1] > LUCK:
-        why = f"it is not shown to be better than alarming at random: {against}"
+        why = f"it is not shown to catch more failed runs than successful ones: {against}"
     elif p_value <= LUCK:
         won, why = True, f"it is better (p = {p_value:.2g}) and within budget: {against}"
     elif over_budget and _merit(-lead, runs)[1] > LUCK:

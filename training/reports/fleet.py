@@ -1,0 +1,136 @@
+"""One fleet's evidence in one place, and the next step that it supports."""
+
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from forewarn.history.attempts import Period
+from forewarn.history.reports import rates as rates_sql
+from forewarn.history.reports import sources as sources_sql
+from forewarn.training import drift
+from forewarn.training.drift import Budgets, Drift
+from forewarn.training.pilot import live
+from forewarn.training.reports import failure_groups, sources
+from forewarn.training.reports.failure_groups import FailureGroup
+from forewarn.training.reports.sources import Source
+
+GROUPS_SHOWN = 5
+USUAL_BUDGET = 0.05
+
+_T = TypeVar("_T")
+
+Step = Literal["send-outcomes", "stay-in-shadow", "pilot", "continue-pilot", "enforce"]
+
+
+class Use(Struct):
+    fleet: str
+    audits: int = 0
+    unaudited: int = 0
+    gate_calls: int = 0
+    model_tokens: int = 0
+
+
+class FleetReport(Struct, kw_only=True):
+    """docs/reference/reports.md describes each field."""
+
+    fleet: str
+    next_step: Step
+    why: str
+    all_sources: Source
+    sources: list[Source]
+    missed: list[FailureGroup]
+    budgets: list[Drift]
+    use: Use
+    pilot: live.LiveReport | None
+
+
+def fleet_reports(
+    ask: Callable[[str], bytes], budgets: Budgets, fleet: str | None, period: Period
+) -> list[FleetReport]:
+    """Each figure is that of the report which has it as a table."""
+    found = sources.REPORT.rows(ask(sources.REPORT.sql(fleet, period)))
+    groups = failure_groups.REPORT.rows(ask(failure_groups.REPORT.sql(fleet, period)))
+    counts = _read(drift.Counts, ask(rates_sql.false_alarms(fleet, period)))
+    uses = {use.fleet: use for use in _read(Use, ask(sources_sql.use(fleet, period)))}
+    piloted = {row["fleet"] for row in _read(dict, ask(sources_sql.piloted(fleet, period)))}
+    reports = []
+    for whole in (row for row in found if row.source is None):
+        name = whole.fleet
+        own = [row for row in found if row.fleet == name and row is not whole]
+        drifts = [drift.assess(c, budgets.of(c.bundle)) for c in counts if c.fleet == name]
+        pilot = live.report(ask(live.sql(name, period.since))) if name in piloted else None
+        step, why = next_step(whole, own, drifts, pilot)
+        reports.append(
+            FleetReport(
+                fleet=name,
+                next_step=step,
+                why=why,
+                all_sources=whole,
+                sources=own,
+                missed=[g for g in groups if g.fleet == name and not g.source][:GROUPS_SHOWN],
+                budgets=drifts,
+                use=uses.get(name, Use(name)),
+                pilot=pilot,
+            )
+        )
+    return reports
+
+
+def next_step(
+    whole: Source, own: list[Source], drifts: list[Drift], pilot: live.LiveReport | None
+) -> tuple[Step, str]:
+    """Only a pilot is grounds to enforce, and only alarms that beat chance are worth a pilot."""
+    if pilot is not None:
+        if pilot.advice == "intervene":
+            return "enforce", "the pilot shows that acting on alarms makes more runs succeed"
+        if pilot.advice == "do-not-intervene":
+            return "stay-in-shadow", "the pilot shows that acting on alarms makes fewer succeed"
+        return (
+            "continue-pilot",
+            pilot.cause or "it has not decided yet: see `forewarn pilot report`",
+        )
+    if whole.false_alarm_rate is None or whole.caught_rate is None:
+        if whole.known_share < 0.5 or whole.failed not in (0, whole.known):
+            return "send-outcomes", _without_outcomes(whole)
+        kind = "succeeded" if whole.failed else "failed"
+        return "stay-in-shadow", f"no run is known to have {kind}, so no alarm can be judged yet"
+    budget = next((one.budget for one in drifts if one.budget is not None), USUAL_BUDGET)
+    telling = [row for row in own if (row.caught_low or 0) > (row.false_alarm_high or 1)]
+    if fit := [row for row in telling if (row.false_alarm_rate or 0) <= budget]:
+        return "pilot", (
+            f"{_named(fit)} alarmed on failed runs more than chance explains, and on at most "
+            f"{budget:.0%} of successful ones. Whether acting helps is unknown until a pilot "
+            "shows it: begin with `forewarn pilot check`"
+        )
+    remedy = (
+        "Train an auditor on these runs with `forewarn retrain`, or write a rule for the "
+        "commonest failure in `forewarn report failure-groups`"
+    )
+    if telling:
+        return "stay-in-shadow", (
+            f"{_named(telling)} alarmed on failed runs more than chance explains, but also on "
+            f"more than {budget:.0%} of successful ones. {remedy}"
+        )
+    return "stay-in-shadow", (
+        f"no source is shown to alarm on failed runs more often than on successful ones. {remedy}"
+    )
+
+
+def _without_outcomes(whole: Source) -> str:
+    why = f"{whole.known:,} of {whole.runs:,} runs have a known outcome"
+    if whole.intervened:
+        why += f", and the {whole.intervened:,} that were intervened on cannot have one"
+    return (
+        f"{why}. It takes failed and successful ones, with and without an alarm, to judge alarms: "
+        "see `forewarn outcomes`"
+    )
+
+
+def _named(rows: list[Source]) -> str:
+    return " and ".join(row.source or "" for row in rows[:3])
+
+
+def _read(kind: type[_T], lines: bytes) -> list[_T]:
+    return msgspec.json.Decoder(kind).decode_lines(lines)
