@@ -2,9 +2,12 @@
 
 import re
 
+from forewarn.history.address import Address
 from forewarn.history.store import History
 
-_NARROW = r"GRANT .* ON (`?{}`?\.\S+|system\.(mutations|clusters)) TO .*|REVOKE .*"
+_NARROW = (
+    r"GRANT .* ON (`?{}`?\.\S+|system\.(mutations|clusters)) TO .*|GRANT CLUSTER ON .*|REVOKE .*"
+)
 
 
 def needs(database: str) -> dict[str, list[str]]:
@@ -18,6 +21,14 @@ def needs(database: str) -> dict[str, list[str]]:
         ],
         "erasing": [f"ALTER DELETE {own}", "SELECT(database, table, is_done) ON system.mutations"],
     }
+
+
+def to_begin(address: Address) -> str:
+    """The statements for a user whose database is not there yet."""
+    every = [f"CREATE DATABASE ON `{address.database}`.*"]
+    every += ["SELECT ON system.clusters", "CLUSTER ON *.*"] if address.cluster else []
+    every += (one for grants in needs(address.database).values() for one in grants)
+    return "; ".join(f"GRANT {one} TO `{address.user}`" for one in every)
 
 
 def lacking(history: History) -> dict[str, str]:

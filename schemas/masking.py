@@ -19,10 +19,12 @@ from forewarn.schemas.sensitive import (
     PATTERNS,
     SIGNS_OF_SECRETS,
     Kind,
+    as_line,
     cards_in,
     is_reference,
     is_secret_name,
     is_secret_pair,
+    program_of,
 )
 from forewarn.schemas.spans import Span
 from forewarn.schemas.tools import Tool
@@ -36,11 +38,14 @@ _IDS |= {"action", "mode", "arm", "otel_span"}
 """The fields that records are found or read by."""
 
 _MARKS = {"secrets": b"[secret]", "emails": b"[email]", "cards": b"[card]"}
-_OWN_MARK = b"[masked]"
 _MARKED = re.compile(rb"\[(?:secret|email|card|masked)\](?:#[0-9a-f]{4})?|\*+")
 _FINGERPRINTED = 16
 """A shorter secret may be a password, which its fingerprint would help to guess."""
 _WORD = re.compile(r"\w{4,}")
+_SHORTEST, _TELLING = 4, 8
+_PLAIN = re.compile(rb"[A-Za-z_ .-]*").fullmatch
+"""Such a password as `postgres` is also a word, which its other uses should keep."""
+_MOST_VALUES, _LONGEST_VALUE = 50, 500
 _ENDS = {rb"\A": b"^", rb"\z": b"$"}
 _DEEPEST = 200
 _PASSES = 4
@@ -60,10 +65,12 @@ class Mask:
     RE2 takes time in proportion to the text, whatever the pattern.
     """
 
+    _own_mark = b"[masked]"
+
     def __init__(self, kinds: Collection[Kind] = (), patterns: Collection[str] = ()) -> None:
         """Raises ValueError for a pattern that does not compile."""
         sources = [(p, _MARKS[kind]) for kind in KINDS if kind in kinds for p in PATTERNS[kind]]
-        sources += [(pattern, _OWN_MARK) for pattern in patterns]
+        sources += [(pattern, self._own_mark) for pattern in patterns]
         self._patterns = [(_compiled(source), mark) for source, mark in sources]
         self._any = re2.Set.SearchSet(_OPTIONS)
         for pattern, _ in self._patterns:
@@ -82,7 +89,8 @@ class Mask:
         """An event, a span or a JSON value: a masked copy, or itself if it holds nothing."""
         if self._patterns and self._may_hold(item):
             masked: _T = self._value(item, 0)
-            return item if masked == item else masked
+            if masked != item:
+                return self._without_echoes(item, masked) if self._by_key else masked
         return item
 
     def text(self, text: str, depth: int = 0) -> str:
@@ -104,6 +112,15 @@ class Mask:
             some = list(group)
             parts += map(self._events, some) if is_json else [self._replaced(b"\n".join(some))]
         return b"\n".join(parts)
+
+    def _without_echoes(self, item: _T, masked: _T) -> _T:
+        """A tool's error may repeat a password without its name."""
+        with contextlib.suppress(UnicodeError, RecursionError):  # no event is like that
+            left = _encode(masked)
+            echoed = [one for one in _taken(_encode(item), left) if one in left]
+            if echoed := [one for one in echoed if len(one) >= _TELLING and not _PLAIN(one)]:
+                return _Values(echoed).of(masked)
+        return masked
 
     def _events(self, data: bytes) -> bytes:
         def masked(event: Any) -> Any:
@@ -132,8 +149,11 @@ class Mask:
                     return True
                 values += value
                 values += value.values()
+                if type(words := value.get("args")) is list:
+                    texts.append(as_line(words, program_of(value)))
             elif type(value) is list:
                 values += value
+                texts.append(as_line(value))
             elif type(value) is int:
                 texts += [str(value)] if value > _LONG_NUMBER else []
             elif isinstance(value, Struct):
@@ -149,7 +169,7 @@ class Mask:
             masked = self.text(digits := str(value))
             return value if masked == digits else masked[: len(digits) - 2]
         if isinstance(value, list):
-            return [self._value(one, depth + 1, in_schema) for one in value]
+            return [self._value(one, depth + 1, in_schema) for one in self._together(value)]
         if isinstance(value, dict):
             return dict(self._entries(value, depth + 1, in_schema))
         if isinstance(value, Struct):
@@ -161,6 +181,12 @@ class Mask:
                     setattr(value, name, self._value(field, depth + 1, kind is Tool))
         return value
 
+    def _together(self, words: list[Any], program: Any = None) -> list[Any]:
+        """Without the secrets that only their neighbours show, as in `["--password", "…"]`."""
+        line = as_line(words, program).encode(errors="replace") if self._by_key else b""
+        found = _taken(line, self._replaced(line)) if line else []
+        return _Values(found).of(words) if found else words
+
     def _entries(
         self, entries: dict[str, Any], depth: int, in_schema: bool
     ) -> Iterator[tuple[str, Any]]:
@@ -168,10 +194,12 @@ class Mask:
         seen: dict[str, int] = {}
         for name, value in entries.items():
             if self._by_key and (
-                is_secret_name(name) or (name == "value" and is_secret_pair(entries))
+                is_secret_name(name) or (name in ("value", "Value") and is_secret_pair(entries))
             ):
                 is_schema = in_schema and isinstance(value, dict)
                 value = (_without_samples if is_schema else _hidden)(value, depth)
+            if name == "args" and isinstance(value, list):
+                value = self._together(value, program_of(entries))
             if (masked := self.text(name, depth)) != name:
                 count = seen[masked] = seen.get(masked, 0) + 1
                 name = masked if count == 1 and masked not in entries else f"{masked}{count}"
@@ -213,18 +241,49 @@ class _Secrets(Mask):
         return super()._may_hold(item)
 
 
+class _Values(Mask):
+    """Secrets that are known by their very text, as it is or as JSON has it."""
+
+    _own_mark = _MARKS["secrets"]
+
+    def __init__(self, found: list[bytes]) -> None:
+        texts = {one.decode(errors="replace") for one in found[:_MOST_VALUES]}
+        texts |= {plain[0] for text in texts if (plain := _json_in(f'["{text}"]'))}
+        super().__init__(
+            patterns=[re2.escape(t) for t in sorted(texts, key=lambda t: (-len(t), t))]
+        )
+
+
+def _taken(sent: bytes, masked: bytes) -> list[bytes]:
+    """What stood where the marks are."""
+    first, *pieces = _MARKED.split(masked)
+    found, at = [], len(first)
+    for piece in pieces:
+        if (end := sent.find(piece, at + 1) if piece else len(sent)) >= 0:
+            found.append(sent[at:end])
+            at = end + len(piece)
+    return [
+        one
+        for one in found
+        if _SHORTEST <= len(one) <= _LONGEST_VALUE and not _MARKED.fullmatch(one)
+    ]
+
+
 def without_secrets(text: str, sent: bytes, masked: bytes) -> str:
     """For a text that may quote any part of what was `sent`, where a cut can hide a secret's shape.
 
-    It loses each word that the `masked` form of that has lost.
+    It loses each value, and each word, that the `masked` form of that has lost.
     """
 
     def shown(word: re.Match[str]) -> str:
         found = word[0].encode(errors="replace")
         return "[secret]" if found in sent and found not in masked else word[0]
 
-    text = SECRETS.text(text)
-    return text if sent == masked else _WORD.sub(shown, text)
+    if sent == masked:
+        return SECRETS.text(text)
+    if found := _taken(sent, masked):
+        text = _Values(found).text(text)
+    return _WORD.sub(shown, SECRETS.text(text))
 
 
 @functools.cache

@@ -10,10 +10,12 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _SECRET_NAME = (
     r"(?i:passw(?:or)?d|passphrase|secret|(?:api|access|account|secret|private|signing|encryption"
-    r"|subscription)[_-]?key|(?:access|auth|api|refresh|session|security|bearer|private|github|gh"
-    r"|npm|bot|slack)[_-]?token)"
+    r"|subscription)[_-]?key|api key|secret_key_base|(?:access|auth|api|refresh|session|security"
+    r"|bearer|private|github|gh|npm|bot|slack)[_-]?token)"
 )
 _QUOTE = r"""\\*["']"""
+_IS = r"(?:\*\*)? *(?:: *\w+ +=|=>|:=|[:=])(?:\*\* )?[ \t]*"
+"""Between a name and its value: in settings, in code with or without a type, and in Markdown."""
 _WORD = r"""([^\s"'\\&,;=<|-][^\s"'\\&,;=<|]*=*)"""
 _PEM = r"-----%s [A-Z ]*PRIVATE KEY(?: BLOCK)?-----"
 _PREFIXED = (
@@ -27,6 +29,8 @@ _SHAPES = (
     r"(?i:bearer) +([\w.~+/-]{16,}=*)",
     r"""://[^\s:/@"']*:([^\s/"']+)@""",
     r"(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})",
+    r"aws_secret_access_key +([\w/+]{30,})",
+    r"""; *[Pp]wd=([^\s;"'\\]+)""",
     r"[?&](?i:key|code|auth|sig|[\w-]*signature)=([\w%.~+/-]{16,}=*)",
 )
 _COMMANDS = (
@@ -38,16 +42,19 @@ PATTERNS: dict[Kind, tuple[str, ...]] = {
     "secrets": (
         rf"{_PEM % 'BEGIN'}((?s:.*?))(?:{_PEM % 'END'}|\z)",
         rf"((?:[A-Za-z0-9+/=]{{40,}}\s+)+[A-Za-z0-9+/=]*\s*){_PEM % 'END'}",
-        rf"(?:\b|\\[nrt]|\[[\d;]*m){_PREFIXED}",
+        rf"(?:\b|\\[nrt]|%[23]\w|\[[\d;]*m){_PREFIXED}",
         *_SHAPES,
         *_COMMANDS,
         rf"(?i:authorization)(?:{_QUOTE})?: *(?:{_QUOTE})?(?i:basic|bearer|token) +([\w.~+/-]+=*)",
-        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *\\*"([^\s"\\](?:[^"\n]*[^"\n\\])?)\\*\"""",
-        rf"""{_SECRET_NAME}(?:{_QUOTE})? *[:=] *\\*'([^\s'\\](?:[^'\n]*[^'\n\\])?)\\*'""",
+        rf"""{_SECRET_NAME}(?:{_QUOTE})?{_IS}b?\\*"([^\s"\\](?:[^"\n]*[^"\n\\])?)\\*\"""",
+        rf"""{_SECRET_NAME}(?:{_QUOTE})?{_IS}b?\\*'([^\s'\\](?:[^'\n]*[^'\n\\])?)\\*'""",
         rf"(?:--(?:{_SECRET_NAME}|token) +|(?:TOKEN|[?&]token|--token)=)(?:{_QUOTE})?{_WORD}",
         rf"(?i:token)(?:{_QUOTE})? *[:=] *(?:{_QUOTE})?([\w.~+/-]{{24,}}=*)",
         r"""(?i:cookie): *([\w.-]+=[^\n"'\\]+)""",
-        rf"""{_SECRET_NAME} *[:=] *([^\s"'\\&,;=<|`]+=*)""",
+        rf"{_SECRET_NAME}`?{_IS}`([^\s`]+)`",
+        rf"<[\w:-]*{_SECRET_NAME}>([^<\n]+)</",
+        rf"""{_SECRET_NAME}{_QUOTE}: *(\w[\w.~+/!@#$%-]{{7,}}=*)(?:[\s,}}]|\z)""",
+        rf"""{_SECRET_NAME}{_IS}([^\s"'\\&,;=<>|`*][^\s"'\\&,;=<|`]*=*)""",
     ),
     "emails": (r"[\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}",),
     "cards": (
@@ -57,20 +64,21 @@ PATTERNS: dict[Kind, tuple[str, ...]] = {
 }
 SIGNS_OF_SECRETS = (
     r"PRIVATE KEY",
-    rf"(?:\b|\\[a-z]|\\u....|\[[\d;]*m){_PREFIXED}",
+    rf"(?:\b|\\[a-z]|\\u....|%[23]\w|\[[\d;]*m){_PREFIXED}",
     *_SHAPES,
-    r"\bcurl\b[^|;&]* (?:-u|--user)|\\[a-z]curl\b|mysql\w* ",
-    rf"""(?:{_SECRET_NAME}|(?i:authorization|token|cookie))(?:\\*["']| *[:=])""",
+    r"""\bcurl\b[^|;&]*[ "](?:-u|--user)|\\[a-z]curl\b|mysql\w*[ "]""",
+    rf"""(?:{_SECRET_NAME}|(?i:authorization|token|cookie))(?:\\*["']|[`>]|\** *[:=])""",
     rf"--(?:{_SECRET_NAME}|token) ",
     r"\\\\(?:u00[2-7]|/)",  # JSON in a text may have escaped any of it
 )
 """Whatever holds a secret matches one of these, once it is written as JSON."""
 
+_LONG_VALUE = 16
 _SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME}|(?i:authorization|^token|cookie))\Z")
 _REFERENCE = re.compile(
     rf"(?:\$(?:\{{\{{|\(\w*|\{{\w+\}}|[A-Z_]+|[a-z_]+)|[A-Za-z_]+(?:\.[A-Za-z_]+)*[(\[]"
-    rf"|(?:[A-Za-z_]+\.)*(?:[A-Z]+_)*(?:{_SECRET_NAME}|TOKEN)[)}}]*"
-    r"|None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|\[REDACTED\])".encode()
+    rf"|(?:[A-Za-z_]+\.)*(?:[A-Z]+_)*(?![A-Z][a-z]+\Z)(?:{_SECRET_NAME}|TOKEN)[)}}]*"
+    r"|[A-Za-z]+\[\w+\]|b|None|null|nil|undefined|[Tt]rue|[Ff]alse|str|string|\[REDACTED\])".encode()
 )
 
 
@@ -86,8 +94,27 @@ def is_secret_name(name: str) -> bool:
 
 def is_secret_pair(entries: dict[str, Any]) -> bool:
     """As in `{"name": "DB_PASSWORD", "value": …}`."""
-    name = "value" in entries and (entries.get("name") or entries.get("key"))
+    if "value" in entries:
+        name = entries.get("name") or entries.get("key")
+    else:
+        name = "Value" in entries and (entries.get("Name") or entries.get("Key"))
     return isinstance(name, str) and is_secret_name(name)
+
+
+def as_line(words: list[Any], program: Any = None) -> str:
+    """A command's words, or a header's two, as they would be written together. Else nothing."""
+    if not all(type(word) is str for word in words):
+        return ""
+    if len(words) == 2 and is_secret_name(words[0]) and len(words[1]) >= _LONG_VALUE:
+        return ": ".join(words)
+    if not any(word[:1] == "-" for word in words):
+        return ""
+    return " ".join([program, *words] if type(program) is str else words)
+
+
+def program_of(entries: dict[str, Any]) -> Any:
+    """Of a call that has its `args` apart."""
+    return entries.get("program") or entries.get("command") or entries.get("cmd")
 
 
 def cards_in(pattern: Any, data: bytes) -> Iterator[tuple[int, int]]:

@@ -138,4 +138,5 @@ def _letter(event: _Refused, record: Record, owners: Sequence[str] | None) -> De
         key=run_key(event.fleet, event.run_id),
         value=value,
         size=len(value),
+        masked=b"[secret]" in value,
     )

@@ -3,6 +3,7 @@
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,8 +37,9 @@ from forewarn.schemas.records import (
     Verdict,
 )
 from forewarn.schemas.topics import SIGN_OUT_KEY
+from forewarn.schemas.wording import counted
 from forewarn.streams import metrics
-from forewarn.streams.conflicts import Conflicts
+from forewarn.streams.conflicts import WARNING_SECONDS, Conflicts
 from forewarn.streams.erasures import Eraser
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.consumer import BatchConsumer, Interrupted
@@ -50,6 +52,10 @@ from forewarn.streams.spans.records import KEY as SPANS_KEY
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS = 5
+_ERASED = (
+    "%s of erased runs came, and history takes none. A subject who returns needs a new run_id, "
+    "and a `start` that is dated after the erasure"
+)
 _SIGN_OUT = msgspec.json.Decoder(SignOut)
 
 
@@ -91,6 +97,7 @@ class Recorder(BatchConsumer):
         self._conflicts = Conflicts(history)
         self._outcomes = OutcomeQueue(topics.outcomes)
         self._moved = False
+        self._quiet_until = 0.0
         self._written = threading.Event()
         """Set once the latest batch's write is over."""
         self._written.set()
@@ -182,7 +189,10 @@ class Recorder(BatchConsumer):
             if not self._eraser.ready.wait(_LONGEST_PAUSE_SECONDS):
                 raise ForewarnError(self._eraser.fault or "it is reading the erasures")
             with self._eraser.writing:
-                metrics.ERASED_ROWS.inc(self._eraser.ledger.screen(batch))
+                metrics.ERASED_ROWS.inc(erased := self._eraser.ledger.screen(batch))
+                if erased and time.monotonic() > self._quiet_until:
+                    self._quiet_until = time.monotonic() + WARNING_SECONDS
+                    log.warning(_ERASED, counted(erased, "record"))
                 batch.write(self._history)
 
         try:

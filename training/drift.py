@@ -146,6 +146,10 @@ def assess(counts: Counts, promise: Calibration | None) -> Drift:
     )
 
 
+def is_within(rate: float, high: float, budget: float) -> bool:
+    return rate <= budget and high <= _CEILING * budget
+
+
 def _lack(counts: Counts, promise: Calibration | None, found: Estimate | None) -> str | None:
     """Why the rate cannot be held against a budget, and the remedy."""
     if found is None:
@@ -157,7 +161,7 @@ def _lack(counts: Counts, promise: Calibration | None, found: Estimate | None) -
         return "the bundle's budget was not found: name its store with --bundles"
     if promise.promise == "none":
         return "the bundle promises nothing: make one that does with `forewarn calibrate`"
-    if found.rate <= promise.far and found.high > _CEILING * promise.far:
+    if found.rate <= promise.far and not is_within(found.rate, found.high, promise.far):
         return f"too few runs to rule out {found.high:.0%}: wait for more, of more tasks"
     return None
 

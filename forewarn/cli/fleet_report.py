@@ -42,8 +42,8 @@ def print_report(report: "FleetReport") -> None:
         missed = f"{counted(whole.missed, 'failed run')} had no alarm. The largest groups:"
         section("Missed", missed, *map(_missed, report.missed))
     budgets = [
-        f"Bundle {excerpt(one.bundle)}"
-        f"{f', version {excerpt(one.agent_version)}' if one.agent_version else ''}: "
+        f"The bundle {excerpt(one.bundle)} alone"
+        f"{f', version {excerpt(one.agent_version)}' if one.agent_version else ''}. "
         f"{describe_rate(one)}."
         for one in report.budgets[:_BUDGETS_SHOWN]
     ]

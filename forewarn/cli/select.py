@@ -61,7 +61,7 @@ def select(
         stored = [attempt.run for attempt in found]
         if not stored:
             raise ForewarnError(f'history has no group or run "{group}" in the fleet "{fleet}"')
-    runs = distinct(stored if group else runs_from(files, outcomes, bad), bad)
+    runs = distinct(stored if group else runs_from(files, outcomes, bad, as_sent=True), bad)
     choices = choose(bundle, runs.values(), settings.model, Policies(settings.fleets))
     success = picks.report(choices, runs)
     if as_json:

@@ -11,6 +11,8 @@ from forewarn.client import connected
 from forewarn.doctor.clickhouse import check_rights
 from forewarn.doctor.kafka import check_kafka
 from forewarn.doctor.results import Result
+from forewarn.history.address import Address
+from forewarn.history.grants import to_begin
 from forewarn.history.query import query
 from forewarn.history.store import FolderInUse, NoHistory
 from forewarn.schemas.errors import ForewarnError
@@ -56,7 +58,10 @@ async def _history(settings: Settings) -> AsyncIterator[Result]:
                 yield result
             yield _holding(history.name, query(history, _COUNT))
     except NoHistory as error:
-        yield Result("history", "answers", "warning", f"{error.lack}: `forewarn up` creates it")
+        detail = f"{error.lack}: `forewarn up` creates it"
+        if settings.clickhouse:
+            detail += f", if its user has these: {to_begin(Address.of(settings.clickhouse))}"
+        yield Result("history", "answers", "warning", detail)
     except FolderInUse:
         detail = "another process has its folder open: check it through that one, with --url"
         yield Result("history", "answers", "warning", detail)

@@ -97,8 +97,9 @@ def next_step(
         kind = "succeeded" if whole.failed else "failed"
         return "stay-in-shadow", f"no run is known to have {kind}, so no alarm can be judged yet"
     budget = next((one.budget for one in drifts if one.budget is not None), USUAL_BUDGET)
-    telling = [row for row in own if (row.caught_low or 0) > (row.false_alarm_high or 1)]
-    if fit := [row for row in telling if (row.false_alarm_rate or 0) <= budget]:
+    usual = whole.failed / whole.known
+    telling = [row for row in (*own, whole) if (row.precision_low or 0) > usual]
+    if fit := [row for row in telling if _is_within(row, budget)]:
         return "pilot", (
             f"{_named(fit)} alarmed on failed runs more than chance explains, and on at most "
             f"{budget:.0%} of successful ones. Whether acting helps is unknown until a pilot "
@@ -110,8 +111,8 @@ def next_step(
     )
     if telling:
         return "stay-in-shadow", (
-            f"{_named(telling)} alarmed on failed runs more than chance explains, but also on "
-            f"more than {budget:.0%} of successful ones. {remedy}"
+            f"{_named(telling)} alarmed on failed runs more than chance explains, but false "
+            f"alarms are not shown to be within {budget:.0%} of successful ones. {remedy}"
         )
     return "stay-in-shadow", (
         f"no source is shown to alarm on failed runs more often than on successful ones. {remedy}"
@@ -128,8 +129,13 @@ def _without_outcomes(whole: Source) -> str:
     )
 
 
+def _is_within(row: Source, budget: float) -> bool:
+    rate, high = row.false_alarm_rate, row.false_alarm_high
+    return rate is not None and high is not None and drift.is_within(rate, high, budget)
+
+
 def _named(rows: list[Source]) -> str:
-    return " and ".join(row.source or "" for row in rows[:3])
+    return " and ".join([row.source for row in rows if row.source][:3]) or "all sources together"
 
 
 def _read(kind: type[_T], lines: bytes) -> list[_T]:
