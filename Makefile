@@ -8,7 +8,7 @@ BASE := .venv/.base
 READY := .venv/.installed
 NODE := sdk/typescript/node_modules/.package-lock.json
 
-.PHONY: install demo demo-triton triton test test-lts test-faults test-models test-agents lint format kafka bench bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test test-lts test-faults test-models test-agents lint format kafka bench bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-reports bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -84,7 +84,7 @@ release-check: $(READY)
 kafka: $(BASE)
 	@$(BIN)/python -m infra.kafka.local
 
-bench: bench-path bench-recovery bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-sdk bench-agents bench-logs bench-judge
+bench: bench-path bench-recovery bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-reports bench-sdk bench-agents bench-logs bench-judge
 
 bench-path: $(READY)
 	$(BIN)/python -m benchmarks.path $(DATA)/stepshield.jsonl
@@ -127,6 +127,10 @@ bench-flood: $(READY)
 
 bench-console: $(READY)
 	$(BIN)/python -m benchmarks.console
+
+bench-reports: $(READY)
+	$(BIN)/python -m benchmarks.versions
+	$(BIN)/python -m benchmarks.reports
 
 bench-judge: triton
 	$(BIN)/python -m benchmarks.judge $(DATA)/*.jsonl

@@ -4,12 +4,10 @@ import contextlib
 import functools
 import itertools
 import json
-import multiprocessing
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
@@ -17,8 +15,6 @@ import httpx
 
 from benchmarks import filling
 from benchmarks.processes import process, report
-from forewarn.history.store import History
-from forewarn.serving.bundle import load_bundle
 
 SMALL = 100_000
 _WARM_UP = 5
@@ -27,11 +23,6 @@ _BUSY = (
     "SELECT (SELECT count() FROM system.merges)"
     " + (SELECT count() FROM system.processes WHERE elapsed > 0.5) AS jobs"
 )
-
-
-def _fill(folder: Path, steps: int) -> None:
-    with History.in_folder(folder) as history:
-        filling.fill(history, steps, load_bundle().id, int(time.time()))
 
 
 @contextlib.contextmanager
@@ -121,10 +112,7 @@ def main(steps: int, requests: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folders = {size: Path(scratch, str(size)) for size in (SMALL, steps)}
         for size, folder in folders.items():
-            click.echo(f"Filling a history with {size:,} steps.")
-            # A process can open one folder.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                pool.submit(_fill, folder, size).result(3_600)
+            filling.fill_folder(folder, size)
         measure({n: stack.enter_context(_serving(f)) for n, f in folders.items()}, requests)
 
 

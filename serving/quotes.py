@@ -24,7 +24,8 @@ def quote_step(step: Step) -> str:
 
 
 def quote_result(step: Step) -> str:
-    text = as_text(SECRETS.of(step.error if step.error and step.error is not True else step.result))
+    step = SECRETS.of(step)  # whole, since its result may repeat a password of its call
+    text = as_text(step.error if step.error and step.error is not True else step.result)
     return f'"{excerpt(text, 200)}"' if text else "no text"
 
 

@@ -8,7 +8,7 @@ import click
 from forewarn.cli import options
 from forewarn.cli.bundles import serving_manifest
 from forewarn.cli.doctor import finish, print_result
-from forewarn.cli.history import asking, history_settings, read_history
+from forewarn.cli.history import asking, history_settings
 from forewarn.cli.output import console, print_json
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import DEFAULT_FLEET
@@ -81,14 +81,13 @@ def report(
     result: PairedReport | LiveReport
     if file is None:
         fleet = fleet or DEFAULT_FLEET
-        result = live.report(
-            read_history(live.sql(fleet, options.moment(since, "--since")), config, flags)
-        )
-        if not result.runs:
-            raise ForewarnError(
-                f'history has no pilot of the fleet "{fleet}"{f" since {since}" if since else ""}: '
-                'it needs an alarm under mode = "pilot". See `forewarn pilot check`'
-            )
+        sql = live.sql(fleet, options.moment(since, "--since"))
+        with asking(history_settings(config, flags)) as ask:
+            if not (result := live.report(ask(sql))).runs:
+                raise ForewarnError(
+                    f'history has no pilot of the fleet "{fleet}"'
+                    f"{f' since {since}' if since else ''}: {live.why_none(ask, fleet)}"
+                )
         lines = describe_live(result)
     else:
         for name, value in {"fleet": fleet, "since": since, **flags}.items():

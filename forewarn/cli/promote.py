@@ -131,6 +131,7 @@ def _require_known(fleet: str, settings: "Settings", store: "BundleStore", folde
     known |= {scope.fleet for scope in read_manifest(folder).calibration.scopes}
     if fleet in known:
         return
+    unread = ""
     try:
         with asking(settings) as ask:
             known.update(fleets(ask))
@@ -138,11 +139,12 @@ def _require_known(fleet: str, settings: "Settings", store: "BundleStore", folde
         if not known:
             warn(f"cannot tell whether {fleet!r} is a fleet: {error}")
             return
+        unread = f". History could not say: {error}"
     if fleet not in known:
         closest = difflib.get_close_matches(fleet, known, _FLEETS_NAMED, cutoff=0)
         raise ForewarnError(
             f"there is no fleet {fleet!r}. The known fleets: "
-            f"{', '.join(map(repr, closest)) or 'none'}. If it is new, pass --new"
+            f"{', '.join(map(repr, closest)) or 'none'}. If it is new, pass --new{unread}"
         )
 
 

@@ -85,6 +85,7 @@ def report(
         _report_fleets(history_settings(config, flags), fleet, period, destination.form == "json")
         return
     rows: list[Any] = []
+    checked = []
     if name is None:
         result = Result(["name", "shows"], ["String", "String"], [*map(list, listed.items())])
     else:
@@ -100,6 +101,7 @@ def report(
                 click.echo(sql)
             return
         rows = chosen.rows(read_history(sql, config, flags))
+        checked = [] if check is None else version_report.rows_of(rows, check)
         result = Result.of(chosen.kind, rows)
         if by:
             result.names[result.names.index("agent_version")] = by
@@ -111,8 +113,7 @@ def report(
         version_report.print_versions(rows, by or "agent_version")
     else:
         _print_table(result)
-    if check is not None:
-        version_report.check(rows, check)
+    version_report.check(checked)
 
 
 def _report_fleets(

@@ -28,15 +28,19 @@ def print_versions(rows: Sequence["Version"], by: str) -> None:
     out.print(results.tally(len(rows)))
 
 
-def check(rows: Sequence["Version"], version: str) -> None:
-    """Exits unless the version passes in every fleet that has it."""
+def rows_of(rows: Sequence["Version"], version: str) -> list["Version"]:
     own = [row for row in rows if row.agent_version == version]
     if not own:
         seen = dict.fromkeys(repr(row.agent_version) for row in rows if row.agent_version)
         listed = ", ".join([*seen][-20:]) or "none"
         raise ForewarnError(f"no such run has the version {version!r}. Their versions: {listed}")
+    return own
+
+
+def check(own: Sequence["Version"]) -> None:
+    """Exits unless the version passes in every fleet that has it."""
     for row in own:
-        click.echo(f"{version!r} in {row.fleet!r}: {_verdict(row)}.", err=True)
+        click.echo(f"{row.agent_version!r} in {row.fleet!r}: {_verdict(row)}.", err=True)
     verdicts = {row.verdict or "unknown" for row in own}
     if not verdicts.isdisjoint(("worse", "unknown")):
         sys.exit(1 if "worse" in verdicts else UNKNOWN_STATUS)

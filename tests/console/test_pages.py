@@ -58,7 +58,8 @@ def test_a_fleet_shows_its_work_and_its_false_alarms_against_the_budget(site):
     text = settled(site, "/", "budget 5%", fleet="busy")
     for figure in ("Runs 20 40 steps", "Alarms 8 ", "Coverage 65%", "Lag 250 ms", "fast bundle"):
         assert figure in text
-    assert "False alarms 40% Over budget of 20 successful" in text
+    assert "False alarms 40% Unknown of 20 successful" in text
+    assert "the bundle promises nothing" in site.page("/", fleet="busy")
     assert len(re.findall(r"UTC: 40%</title>", site.page("/", fleet="busy"))) == 1
 
 

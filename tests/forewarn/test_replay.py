@@ -51,7 +51,7 @@ def follow(site, whole, meanwhile=lambda: None):
     async def go():
         async with connected(site.url) as client:
             follower = Follower(client, Mock(), (told := []).append)
-            new = await follower.expect([whole])
+            new, _ = await follower.expect([whole])
             meanwhile()
             return new, told, await asyncio.wait_for(follower.follow(asyncio.sleep(0)), 30)
 

@@ -67,11 +67,9 @@ def test_retries_of_a_task_are_not_independent_runs(site):
 
 
 def test_how_early_alarms_come(site):
-    """A known alarmed run stands for 4/3 runs, and a known quiet one for 6/5."""
     (row,) = report(site, "earliness")
-    holds(row, runs=10, known=8, known_share=0.8, intervened=1, failed=3, caught=2)
-    holds(row, caught_rate=(2 * 4 / 3) / (2 * 4 / 3 + 6 / 5))
-    holds(row, median_steps_left=2, timed=2, median_seconds_left=30)
+    holds(row, runs=10, known=8, known_share=0.8, intervened=1, failed=3, caught=3, caught_rate=1)
+    holds(row, median_steps_left=1, timed=3, median_seconds_left=20)
     holds(row, located=2, median_steps_late=-1)
     (quiet,) = report(site, "earliness", fleet="retries")
     holds(quiet, failed=10, caught_rate=0, median_steps_left=None, median_steps_late=None)
@@ -94,8 +92,8 @@ def test_false_alarms_are_those_of_drift(site):
 
 def test_one_version_against_another(site):
     old, new = report(site, "versions")
-    holds(old, agent_version="1", runs=5, alarmed=3, failure_rate=0.6, against=None)
-    holds(new, runs=5, alarmed=1, known=3, intervened=1, failure_rate=0, against="1")
+    holds(old, agent_version="1", runs=5, alarmed=5, failure_rate=0.6, against=None)
+    holds(new, runs=5, alarmed=2, known=3, intervened=1, failure_rate=0, against="1")
     below, above = 0.6 - exact(3, 5)["low"], exact(3, 5)["high"] - 0.6
     holds(new, difference=-0.6, difference_low=-0.6 - above)
     holds(new, difference_high=-0.6 + math.hypot(exact(0, 3)["high"], below))
@@ -133,10 +131,14 @@ def test_a_person_sees_a_table_and_its_caveat(site):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["fails"], "choose from failures, "),
+        (["fails"], "choose from fleet, "),
         (["versions", "--against", "9"], "Their versions: '1', '2', '3'"),
         (["failures", "--against", "1"], "is for the report `versions`"),
         (["failures", "--since", "today"], "--since must look like"),
+        (["failures", "--check", "1"], "is for the report `versions`"),
+        (["versions", "--check", "9"], "no such run has the version '9'"),
+        (["fleet", "--fleet", "ofice"], "Its fleets: "),
+        (["fleet", "--format", "csv"], "text or --json"),
         (["--sql"], "needs a report's name"),
     ],
 )

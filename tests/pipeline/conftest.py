@@ -34,7 +34,7 @@ def up(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
     strict = variant(folder, ROGUE_THRESHOLD).folder
     for fleet in ("audited", "warned"):
-        command("promote", strict, "--fleet", fleet, "--bundles", folder / "bundles")
+        command("promote", strict, "--fleet", fleet, "--new", "--bundles", folder / "bundles")
     with Up(
         folder,
         kafka=servers,

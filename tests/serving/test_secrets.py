@@ -1,4 +1,4 @@
-"""Rules and checks judge a call as it was sent. ThTheir reasons and an auditor get it masked."""
+"""Rules and checks judge a call as it was sent. Their reasons and an auditor get it masked."""
 
 import asyncio
 import json
@@ -59,6 +59,62 @@ def test_nor_a_part_that_only_its_place_shows_to_be_secret():
         {"tool": "t", "arguments": arguments}, tools=[{"name": "t", "parameters": schema}]
     )
     assert sources == {"check:invented-id", "check:bad-arguments"}
+
+
+@pytest.mark.parametrize("password", ["Tr0-ub4-d0r-&3!", 'p@$$"w0rd!#x', "hunter2secretpw"])
+def test_nor_a_password_of_short_words_or_one_that_the_error_repeats(password):
+    call = {"tool": "t", "arguments": {"password": password}, "error": f"no login {password}"}
+    schema = {"properties": {"password": {"minLength": 40}}}
+    run = Run(
+        event("start", tools=[{"name": "t", "parameters": schema}]),
+        [event("step", step=n, **call) for n in range(4)],
+    )
+    (found,) = audit_runs(load_bundle(), [run], policies=Policies())
+    assert {a.source for a in found.alarms} >= {"check:bad-arguments", "check:repeated-failure"}
+    written = repr([found.alarms, run.masked().steps])
+    assert password[:4] not in written and password[-5:] not in written
+
+
+K = "Zq8vB3nM7xK2pL9wR4tY6uH1Zq8vB3nM"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        f"password: `{K}`",
+        f"Password:\t{K}",
+        f"**Password:** {K}",
+        f"<db:password>{K}</db:password>",
+        f'password := "{K}"',
+        f"password => '{K}'",
+        f"API key: {K}",
+        f"aws configure set aws_secret_access_key {K}",
+        f'said "password": {K}',
+        f"got {{'password': b'{K}'}}",
+        f"ANTHROPIC_API_KEY: str = '{K}'",
+        f"SECRET_KEY_BASE={K}",
+        f"Uid=a;Pwd={K};",
+        f"key%3Dsk-{K}",
+        {"Name": "DB_PASSWORD", "Value": K},
+        {"command": ["mysql", "-uroot", f"-p{K}"]},
+        {"program": "mysql", "args": [f"-p{K}"]},
+        ["deploy", "--password", K],
+        ["curl", "-u", f"a:{K}"],
+        [["x-api-key", K]],
+    ],
+)
+def test_a_secret_is_found_however_code_and_commands_write_it(value):
+    masked = SECRETS.of(event("step", step=0, arguments=value))
+    assert K[:8] not in repr(masked) and SECRETS.of(masked) is masked
+
+
+def test_select_judges_a_call_as_it_was_sent(tmp_path):
+    rule = "arguments.api_key.startsWith('sk_live_')"
+    (tmp_path / "c.toml").write_text(f'[[fleets.default.rules]]\nname = "live"\nwhen = "{rule}"')
+    call = {"tool": "pay", "arguments": {"api_key": f"sk_live_{K}"}}
+    (tmp_path / "r.jsonl").write_text(json.dumps({"run_id": "r", "steps": [call]}))
+    said = command("select", tmp_path / "r.jsonl", "--config", tmp_path / "c.toml").stdout
+    assert "has an alarm" in said
 
 
 @pytest.mark.parametrize("password", ["short-{}", "a-key-that-is-long-enough-{}"])

@@ -155,9 +155,21 @@ async def test_a_loop_that_goes_on_under_the_fleets_restraints(settings, expecte
 
 @run_async
 async def test_alarms_side_by_side_stay_within_the_cap():
-    async with in_memory(enforcing(action="warn", min_step=0, max_per_run=2)) as w:
+    async with in_memory(enforcing(action="pause", min_step=0, max_per_run=2)) as w:
         await w.send(START, *(step(n, arguments={"id": f"K{n}9001"}) for n in range(4)))
-        assert await control(w) == ["warn", "warn", "none", "none"]
+        assert await control(w) == ["pause", "pause", "none", "none"]
+
+
+@pytest.mark.parametrize(("gated", "second"), [(False, "none"), (True, "warn")])
+@run_async
+async def test_no_second_warning_comes_before_the_agent_could_heed_the_first(gated, second):
+    async with in_memory(enforcing(action="warn", min_step=0, max_per_run=9)) as w:
+        await w.send(START)
+        for n in range(2):
+            call = step(n, arguments={"id": f"K{n}9001"})
+            asked = [msgspec.structs.replace(call, phase="pending", result=None)] * gated
+            await w.send(*asked, call)
+        assert await control(w) == ["warn", second]
 
 
 @pytest.mark.parametrize("how", ["stays", "log", "checkpoint", "rests"])

@@ -20,7 +20,7 @@ from forewarn.schemas.records import Alarm, Notice, Verdict
 from forewarn.settings import Settings
 from forewarn.streams.kafka import broker as brokers
 from forewarn.training.drift import Budgets, measure
-from tests.support.bundles import variant
+from tests.support.bundles import PROMISE, variant
 from tests.support.runs import event
 from tests.support.topics import read_topic
 from tests.support.webhooks import intervention
@@ -72,7 +72,7 @@ class Past:
 def past(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drift")
     with History.in_folder(folder) as history:
-        yield Past(history, variant(folder, 0.5))
+        yield Past(history, variant(folder, 0.5, calibration=PROMISE))
 
 
 def test_the_rate_is_corrected_for_whose_outcomes_are_known(past):
@@ -96,7 +96,7 @@ def test_the_rate_is_corrected_for_whose_outcomes_are_known(past):
 
 
 def test_versions_are_apart_and_what_is_unknown_is_not_zero(past):
-    past.add("apart", 30, success=True, agent_version="1")
+    past.add("apart", 40, success=True, agent_version="1")
     past.add("apart", 20, success=True, agent_version="2")
     past.add("apart", 5, "auditor", success=True, paused=True, agent_version="2")
     past.add("apart", 1, success=True, agent_version="2", bundle="elsewhere")
@@ -105,6 +105,26 @@ def test_versions_are_apart_and_what_is_unknown_is_not_zero(past):
         ("2", None, 0.05, "unknown"),
         ("2", 0, None, "unknown"),
     ]
+
+
+def test_one_successful_run_is_not_within_a_budget(past):
+    past.add("single", 1, success=True)
+    (found,) = past.drift("single")
+    assert (found.rate, found.status) == (0, "unknown") and "too few runs" in found.cause
+
+
+def test_nor_is_a_bundle_that_promises_nothing(past, tmp_path):
+    bundle = variant(tmp_path, 0.4)
+    past.add("unpromised", 200, success=True, bundle=bundle.id)
+    (found,) = past.drift("unpromised", bundle.folder)
+    assert found.status == "unknown" and "forewarn calibrate" in found.cause
+
+
+def test_the_monitor_does_not_count_backfill(past):
+    past.add("recorded", 50, "auditor", success=True, backfill=True)
+    ask, budgets = functools.partial(query, past.history), Budgets(None, past.bundle.folder)
+    assert past.drift("recorded")[0].beyond_doubt
+    assert measure(ask, budgets, 7, "recorded", backfill=False) == []
 
 
 def test_alarms_in_one_group_count_as_one(past):

@@ -1,5 +1,6 @@
 """The live pilot, from history: alarmed runs that were treated, against those left alone."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 import msgspec
@@ -178,6 +179,16 @@ def report(rows: bytes) -> LiveReport:
         runs_needed=needed,
         cause=cause,
     )
+
+
+def why_none(ask: Callable[[str], bytes], fleet: str) -> str:
+    """For a fleet whose report has no runs."""
+    latest = "SELECT toBool(argMax(calibrated, time)) FROM verdicts WHERE status != 'unaudited'"
+    row = ask(f"{latest} AND fleet = {text_literal(fleet)} HAVING count() > 0")
+    cause = 'it needs an alarm under mode = "pilot". See `forewarn pilot check`'
+    if row and not any(msgspec.json.decode(row).values()):
+        return f"{cause}. The default bundle raises none, and {_REMEDIES[restraints.UNCALIBRATED]}"
+    return cause
 
 
 def _lack(

@@ -113,7 +113,7 @@ class TestOnHistory:
         arm = found.treated
         assert (arm.successes, arm.failures, arm.unknown, arm.open) == (0, 1, 14, 3)
         assert (arm.known, found.gain) == (1 / 18, None)
-        assert "Both arms need runs" in describe_live(found)[-1]
+        assert "0 of 4 enforced" in describe_live(found)[-1]
 
     def test_runs_outside_the_pilot_and_alarms_without_an_arm_are_not_compared(self, history):
         fleet = Fleet("ladder")

@@ -24,7 +24,7 @@ def showing(caught, false, groups=40, copies=1):
         (showing(10, 2), showing(12, 2), False, "not shown to be better than the current"),
         (showing(25, 2), showing(10, 2), False, "not shown to be better than the current"),
         (showing(10, 2), showing(40, 5), False, "over the budget of 10%"),
-        (showing(0, 0), showing(4, 4), False, "alarming at random"),
+        (showing(0, 0), showing(4, 4), False, "where the current bundle catches 0.0%"),
         (showing(25, 20), showing(25, 4), True, "restores the budget"),
         (showing(35, 20), showing(15, 4), False, "not shown to be better than the current"),
         (showing(10, 0, copies=30), showing(12, 0, copies=30), False, "not shown to be better"),
