@@ -1,7 +1,7 @@
 """`forewarn report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 from rich.columns import Columns
@@ -100,7 +100,7 @@ def report(
             else:
                 click.echo(sql)
             return
-        rows = chosen.rows(read_history(sql, config, flags))
+        rows = cast(list[Any], chosen.rows(read_history(sql, config, flags)))
         checked = [] if check is None else version_report.rows_of(rows, check)
         result = Result.of(chosen.kind, rows)
         if by:

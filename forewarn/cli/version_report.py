@@ -60,7 +60,7 @@ def _describe(row: "Version") -> Iterator[str]:
     if row.difference is not None:
         assert row.difference_low is not None and row.difference_high is not None
         points = (0 - 100 * x for x in (row.difference, row.difference_high, row.difference_low))
-        yield "Success: {:+.1f} points ({:+.1f} to {:+.1f})".format(*points)
+        yield "Success: {:+.1f} points (97% interval {:+.1f} to {:+.1f})".format(*points)
     for name, form in {"alarm": ".0%", **_FORMS}.items():
         mean = row.alarm_rate if name == "alarm" else getattr(row, f"{name}_mean")
         change = [getattr(row, f"{name}_{part}") for part in ("difference", "low", "high")]

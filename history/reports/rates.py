@@ -7,16 +7,17 @@ from forewarn.history.reports.attempts import of_attempts, sums
 
 _FAILURES = """
 uses AS (
-    SELECT fleet, run_id, attempt, agent, tool, count() AS taken,
-        countIf(error != '') AS errored, groupArray(step) AS numbers
-    FROM steps WHERE role = 'agent' AND {fleet}
-    GROUP BY fleet, run_id, attempt, agent, tool
+    SELECT fleet, run_id, attempt, groupArray((agent, tool, step, ifNull(error, '') != '')) AS taken
+    FROM steps WHERE role = 'agent' AND {fleet} GROUP BY fleet, run_id, attempt
 ),
 task_groups AS (
-    SELECT fleet, agent, tool, sum(taken) AS s, sum(errored) AS e, {counts},
-        countIf(decisive_step IS NOT NULL) AS l,
-        countIf(decisive_step IS NOT NULL AND has(numbers, assumeNotNull(decisive_step))) AS d
-    FROM uses JOIN attempts USING (fleet, run_id, attempt)
+    SELECT fleet, one.1 AS agent, one.2 AS tool, count() AS s, countIf(one.4) AS e,
+        countIf((nth = 1) AS is_first) AS n, countIf(is_first AND is_known) AS k,
+        countIf(is_first AND touched) AS t, countIf(is_first AND has_failed) AS f,
+        countIf(is_first AND decisive_step IS NOT NULL) AS l,
+        countIf(ifNull(decisive_step = one.3, 0)) AS d
+    FROM (SELECT * FROM uses JOIN attempts USING (fleet, run_id, attempt))
+    ARRAY JOIN taken AS one, arrayEnumerateUniq(arrayMap(u -> (u.1, u.2), taken)) AS nth
     GROUP BY fleet, agent, tool, task_group
 )
 SELECT fleet, agent, tool, sum(s) AS steps, sum(e) AS errors,

@@ -49,8 +49,8 @@ def holds(row, **expected):
     assert {name: row[name] for name in expected} == pytest.approx(expected)
 
 
-def exact(hits, count):
-    return binomtest(hits, count).proportion_ci()._asdict()
+def exact(hits, count, confidence=0.95):
+    return binomtest(hits, count).proportion_ci(confidence)._asdict()
 
 
 def test_failures_by_agent_and_tool(site):
@@ -94,9 +94,9 @@ def test_one_version_against_another(site):
     old, new = report(site, "versions")
     holds(old, agent_version="1", runs=5, alarmed=5, failure_rate=0.6, against=None)
     holds(new, runs=5, alarmed=2, known=3, intervened=1, failure_rate=0, against="1")
-    below, above = 0.6 - exact(3, 5)["low"], exact(3, 5)["high"] - 0.6
+    below, above = 0.6 - exact(3, 5, 0.97)["low"], exact(3, 5, 0.97)["high"] - 0.6
     holds(new, difference=-0.6, difference_low=-0.6 - above)
-    holds(new, difference_high=-0.6 + math.hypot(exact(0, 3)["high"], below))
+    holds(new, difference_high=-0.6 + math.hypot(exact(0, 3, 0.97)["high"], below))
     old, new = report(site, "versions", "--against", "2")
     assert (old["against"], old["difference"], new["against"]) == ("2", 0.6, None)
     unknown = report(site, "versions", fleet="retries")[1]

@@ -1,4 +1,4 @@
-"""One version's figure minus another's, with a 95% interval, from sums over groups."""
+"""One version's figure minus another's, with an interval, from sums over groups."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,9 @@ from typing import NamedTuple
 from forewarn.training import drift
 from forewarn.training.drift import Estimate, Sums
 
-_POWER = (1 + 0.8416 / 1.96) ** 2
+CONFIDENCE = 0.97
+"""These intervals are approximate, and must call equal versions different under once in twenty."""
+_POWER = (1 + 0.8416 / 2.17) ** 2
 """A true change is found four times in five by so many times the sample that just shows it."""
 
 
@@ -43,7 +45,9 @@ def paired_means(pairs: Pairs) -> Estimate | None:
 
 
 def unpaired_rates(new: Sums, old: Sums) -> Estimate | None:
-    return _combined(drift.share(new), drift.share(old)) if new.n and old.n else None
+    if not (new.n and old.n):
+        return None
+    return _combined(drift.share(new, CONFIDENCE), drift.share(old, CONFIDENCE))
 
 
 def unpaired_means(new: Sums, old: Sums) -> Estimate | None:
@@ -75,4 +79,4 @@ def _combined(new: Estimate, old: Estimate) -> Estimate:
 def _t(groups: float) -> float:
     from scipy.special import stdtrit  # slow to import
 
-    return float(stdtrit(groups - 1, (1 + drift.CONFIDENCE) / 2))
+    return float(stdtrit(groups - 1, (1 + CONFIDENCE) / 2))
