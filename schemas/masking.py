@@ -235,10 +235,11 @@ class _Secrets(Mask):
         self._signs.Compile()
 
     def _may_hold(self, item: Any) -> bool:
-        with contextlib.suppress(UnicodeError, RecursionError):  # no event is like that
-            if self._signs.Match(_encode(item)) is None:
-                return False
-        return super()._may_hold(item)
+        try:
+            has_sign = self._signs.Match(_encode(item)) is not None
+        except (UnicodeError, RecursionError):  # no event is like that
+            has_sign = True
+        return has_sign and super()._may_hold(item)
 
 
 class _Values(Mask):

@@ -20,6 +20,7 @@ _STEPS = {
     "stay-in-shadow": "stay in shadow mode",
     "pilot": "start a pilot",
     "continue-pilot": "go on with the pilot",
+    "fix-pilot": "fix the pilot",
     "enforce": "enforce",
 }
 _COLUMNS = ("source", "alarmed", "caught", "alone", "false alarms", "precision", "steps left")
@@ -67,6 +68,8 @@ def _basis(whole: "Source") -> str:
 def _caught(whole: "Source") -> str:
     rate = _share(whole.caught_rate, whole.caught_low, whole.caught_high)
     text = f"An alarm on {whole.caught:,} of {counted(whole.failed, 'failed run')}: {rate}."
+    if whole.intervened:
+        text += f" That leaves out the {counted(whole.intervened, 'run')} that were intervened on."
     if whole.median_steps_left is not None:
         text += f" In the median, {whole.median_steps_left:g} steps followed the first."
     return text
@@ -104,8 +107,8 @@ def _missed(group: "FailureGroup") -> str:
 
 
 def _saved(whole: "Source") -> str:
-    if not whole.known:
-        return "Unknown, since no run has a known outcome."
+    if whole.caught_rate is None:
+        return "Unknown, since too few runs with an alarm, or failed runs, have a known outcome."
     parts, unknown = [f"{whole.steps_saved:,} of {counted(whole.steps, 'step')}"], []
     for name, saved, total, form in (
         ("tokens", whole.tokens_saved, whole.tokens, "{:,} of {:,} tokens"),

@@ -136,9 +136,6 @@ def _require_known(fleet: str, settings: "Settings", store: "BundleStore", folde
         with asking(settings) as ask:
             known.update(fleets(ask))
     except ForewarnError as error:
-        if not known:
-            warn(f"cannot tell whether {fleet!r} is a fleet: {error}")
-            return
         unread = f". History could not say: {error}"
     if fleet not in known:
         closest = difflib.get_close_matches(fleet, known, _FLEETS_NAMED, cutoff=0)

@@ -53,7 +53,11 @@ def of_settings(fleet: str, policy: Policy | None, calibration: Calibration) -> 
     blocked: Status = "warning" if rules else "failed"
     if policy.action == "none":
         return [*results, _said("action", blocked, "the fleet has none: set one, such as warn")]
-    results.append(_said("action", "ok", policy.action))
+    if policy.action == "notify":
+        detail = "notify reaches no agent: whoever is told must act, and send an `enforcement`"
+        results.append(_said("action", "warning", detail))
+    else:
+        results.append(_said("action", "ok", policy.action))
     if not (policy.max_per_minute and policy.max_per_run) and policy.action != "notify":
         results.append(_said("caps", blocked, "max_per_minute and max_per_run must be above 0"))
     if policy.act_uncalibrated or calibration.covers(fleet):
@@ -71,9 +75,10 @@ def of_history(ask: Callable[[str], bytes], fleet: str, policy: Policy | None) -
         return [without_history(f"it has no live run of this fleet from the last {DAYS} days")]
     of_runs = f"of {counted(seen.runs, 'run')}"
     gate = _said("gate", "ok", f"{seen.gated:,} {of_runs} asked it")
-    if not seen.gated and policy.action != "notify":
+    actions = {policy.action, *(policy.response_to(r.name) for r in policy.rules if r.pilot)}
+    if not seen.gated and (actions := actions - {"none", "notify"}):
         # A webhook's receiver can pause or stop an agent, but only the gate delivers a warning.
-        status: Status = "failed" if policy.action == "warn" else "warning"
+        status: Status = "failed" if actions == {"warn"} else "warning"
         gate = _said("gate", status, f"0 {of_runs} asked it: use the SDK's gate, or the hooks")
     outcomes = _said("outcomes", "ok", f"{seen.known:,} {of_runs} have one")
     if 2 * seen.known < seen.runs:

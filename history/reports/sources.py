@@ -1,5 +1,6 @@
 """What each rule, check and auditor caught, and what Forewarn used to do it."""
 
+from forewarn.history import alarm_counts
 from forewarn.history.attempts import Period
 from forewarn.history.paging import of_fleet
 from forewarn.history.reports.attempts import of_attempts, sums
@@ -72,9 +73,26 @@ def sources(fleet: str | None, period: Period) -> str:
 
 
 def piloted(fleet: str | None, period: Period) -> str:
-    where = f"mode = 'pilot' AND {of_fleet(fleet)} AND {period.sql}"
-    return f"SELECT DISTINCT fleet FROM interventions WHERE {where}"
+    """The fleets that had a pilot, and whether their last decision was still made in it."""
+    return (
+        "SELECT fleet, toBool(argMax(mode, time) = 'pilot') AS piloting FROM interventions"
+        f" WHERE mode IS NOT NULL AND {_of_runs(fleet, period)}"
+        " GROUP BY fleet HAVING countIf(mode = 'pilot') > 0"
+    )
+
+
+def budgeted(fleet: str | None, period: Period) -> str:
+    return alarm_counts.public_sql(_of_runs(fleet, period), fleet)
 
 
 def use(fleet: str | None, period: Period) -> str:
-    return _USE.format(where=f"{of_fleet(fleet)} AND {period.sql}").strip()
+    return _USE.format(where=_of_runs(fleet, period)).strip()
+
+
+def _of_runs(fleet: str | None, period: Period) -> str:
+    """Backfill is audited long after its runs began, so a record's own time will not do."""
+    where = of_fleet(fleet)
+    if period == Period():
+        return where
+    began = f"SELECT fleet, run_id FROM runs WHERE {where} AND {period.sql}"
+    return f"{where} AND (fleet, run_id) IN ({began})"

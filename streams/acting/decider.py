@@ -28,6 +28,8 @@ class Decider:
         restrained = alarm.bundle is not None or alarm.source in CHECK_OF
         wanted = policy.action if restrained else policy.response_to(alarm.source)
         told = f"step {alarm.blamed_step}: {alarm.reason[:4_000]}"
+        if policy.mode == "shadow" and policy.action == "notify" and wanted != "none":
+            wanted = "notify"  # also of what a rule would have paused
         arm = None
         if alarm.backfill:
             restraint: str | None = restraints.BACKFILL

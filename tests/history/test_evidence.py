@@ -15,7 +15,7 @@ from tests.support.commands import command
 from tests.support.ledger import FLEET, RECORDS
 from tests.support.processes import json_lines
 from tests.support.runs import event
-from tests.support.site import alarm, serving, verdict, write
+from tests.support.site import alarm, answer, serving, verdict, write
 
 NOW = datetime.now(UTC)
 NUMBERS = itertools.count()
@@ -94,9 +94,9 @@ def test_rates_are_corrected_for_whose_outcomes_are_known(site):
     [
         ("unlabelled", {(None, 1): 5, (None, 0): 5}, "send-outcomes", "0 of 10 runs"),
         ("healthy", {(True, 0): 50}, "stay-in-shadow", "no run is known to have failed"),
-        ("chance", {(s, a): 20 for s in (True, False) for a in (0, 1)}, "stay-in-shadow", "no so"),
+        ("chance", {(s, a): 30 for s in (True, False) for a in (0, 1)}, "stay-in-shadow", "no so"),
         ("noisy", {(False, 1): 50, (True, 1): 10, (True, 0): 60}, "stay-in-shadow", "within 5%"),
-        ("few", {(False, 1): 20, (True, 0): 20}, "stay-in-shadow", "not shown to be within"),
+        ("few", {(False, 1): 20, (True, 0): 20}, "stay-in-shadow", "are too few"),
     ],
 )
 def test_the_next_step_needs_grounds(site, fleet, counts, step, why):
@@ -105,6 +105,43 @@ def test_the_next_step_needs_grounds(site, fleet, counts, step, why):
     (found,) = rows(site, "fleet", fleet)
     assert found["next_step"] == step and why in found["why"]
     assert why in report(site, "fleet", fleet).stdout
+
+
+def test_alarms_that_leave_no_step_are_no_grounds_for_a_pilot(site):
+    write(site.history, *runs("last", 40, False, alarms={"check:loop": 0}), *runs("last", 80, True))
+    (found,) = rows(site, "fleet", "last")
+    assert found["next_step"] == "stay-in-shadow" and "no step left" in found["why"]
+
+
+@pytest.mark.parametrize(
+    ("decisions", "step"),
+    [
+        ([("enforce", "stop")], "pilot"),
+        ([("pilot", "none")], "fix-pilot"),
+        ([("pilot", "none"), ("shadow", "none")], "stay-in-shadow"),
+    ],
+)
+def test_the_next_step_follows_what_the_fleet_does_now(site, decisions, step):
+    write(site.history, *runs(step, 5, True), *runs(step, 5, False))
+    for mode, action in decisions:
+        *records, raised, outcome = runs(step, 1, False, alarms={"rule": 0})
+        decided = answer(raised, action, mode=mode, by="controller")
+        write(site.history, *records, raised, outcome, decided)
+    assert rows(site, "fleet", step)[0]["next_step"] == step
+
+
+def test_a_period_takes_the_same_runs_in_every_section(site):
+    write(site.history, *runs("old", 3, True, ago=100), *runs("old", 4, True))
+    (found,) = rows(site, "fleet", "old", "--until", (NOW - timedelta(days=1)).isoformat())
+    assert (found["all_sources"]["runs"], found["use"]["audits"]) == (3, 3)
+    assert found["budgets"][0]["runs"] == 3
+
+
+def test_a_version_does_not_pass_for_lacking_the_outcomes_of_its_failures(site):
+    write(site.history, *runs("crash", 200, True, tasks=True, agent_version="1", ago=1))
+    write(site.history, *runs("crash", 170, True, tasks=True, agent_version="2"))
+    write(site.history, *runs("crash", 30, None, agent_version="2"))
+    assert "85% of its runs" in report(site, "versions", "crash", "--check", "2", status=3).stderr
 
 
 def test_failures_are_grouped_with_their_trend_and_those_with_no_alarm_too(site):

@@ -37,7 +37,11 @@ action = "pause"
 rules = [{{ name = "no-lookup", when = 'tool == "lookup" && step == 0' }}]
 [fleets.watching]
 action = "notify"
-rules = [{{ name = "no-refund", when = 'tool == "refund"', reason = "Ask first" }}]
+[[fleets.watching.rules]]
+name = "no-refund"
+when = 'tool == "refund"'
+action = "pause"
+reason = "Ask first"
 [webhooks.all]
 url = "{url}"
 secret = "{secret}"
@@ -204,5 +208,7 @@ def test_promote_refuses_a_fleet_that_nothing_knows(site, tmp_path):
     asked = ("promote", variant(tmp_path, 0.9).folder, "--url", site.url, "--fleet")
     assert "The known fleets: 'harbour'" in command(*asked, "harbor", status=1).stderr
     assert "has no promotion" in command("bundles", "--url", site.url).stdout
+    blind = (*asked[:2], "--bundles", tmp_path / "store", "--data", tmp_path, "--fleet", "harbor")
+    assert "History could not say" in command(*blind, status=1).stderr
     command(*asked, "harbour")
     command(*asked, "quay", "--new")

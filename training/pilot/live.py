@@ -28,9 +28,7 @@ WITH
             argMin(multiSearchAny(ifNull(reason, ''), {caps}) AND action = 'none', (time, id))
                 AS was_capped,
             max(action != 'none') AS was_requested,
-            max(action = 'notify' OR alarm_id IN (
-                SELECT alarm_id FROM answers WHERE state = 'enforced'
-            )) AS was_enforced
+            max(alarm_id IN (SELECT alarm_id FROM answers WHERE state = 'enforced')) AS was_enforced
         FROM decisions
         WHERE mode = 'pilot' AND arm IS NOT NULL AND ifNull(reason, '') != {just_warned}
         GROUP BY run_id
@@ -74,6 +72,7 @@ GROUP BY first_arm, capped
 """
 
 
+WAIT = "wait for more alarms"
 _REMEDIES = {
     restraints.NO_ACTION: "the fleet has no `action`: set one, such as warn",
     restraints.UNCALIBRATED: (
@@ -211,7 +210,7 @@ def _lack(
         )
     for name, arm in (("treated", treated), ("control", control)):
         if not arm.runs:
-            return f"the {name} arm has no run yet: wait for more alarms"
+            return f"the {name} arm has no run yet: {WAIT}"
         if arm.success is None:
             return f"no run of the {name} arm has an outcome: send theirs"
     return None

@@ -17,8 +17,6 @@ from forewarn.training.reports.differences import Pairs
 from forewarn.training.reports.table import Report, Row, columns
 
 MARGIN = 0.1
-_KNOWN_APART = 0.2
-"""Beyond this gap between two shares of known outcomes, the unknown ones may be the difference."""
 _RATES = ("failure", "alarm")
 
 Finding = Literal["better", "no-worse", "worse", "unknown"]
@@ -126,18 +124,27 @@ def _difference(name: str, new: Row, old: Row, paired: bool) -> Estimate | None:
     return differences.unpaired_rates(*sums)
 
 
+def _lacking(one: Row, other: Row) -> float:
+    """The share of its outcomes that one version lacks beyond what the other does."""
+    return max(0.0, 1 - float(one["known_share"] / other["known_share"]))
+
+
 def _verdict(
     change: Estimate | None, new: Row, old: Row, tasks: int, margin: float
 ) -> tuple[Finding, str | None]:
     if change is None:
         return "unknown", "too few tasks have an outcome in both: send outcomes"
-    if abs(new["known_share"] - old["known_share"]) > _KNOWN_APART:
+    # Runs that crash or are stopped have no natural outcome, and may be all the difference.
+    lacking, other_lacking = _lacking(new, old), _lacking(old, new)
+    if change.low - other_lacking > 0:
+        return "worse", None
+    if change.high + lacking <= margin:
+        return "better" if change.high + lacking < 0 else "no-worse", None
+    if change.low > 0 or change.high <= margin:
         shares = f"{new['known_share']:.0%} of its runs and {old['known_share']:.0%} of the other's"
-        return "unknown", f"{shares} have a known outcome: send the rest"
-    if change.low > 0 or change.high < 0:
-        return "worse" if change.low > 0 else "better", None
-    if change.high <= margin:
-        return "no-worse", None
+        return "unknown", (
+            f"{shares} have a known outcome: send the rest, and compare in shadow mode"
+        )
     needed = max(differences.groups_needed(tasks, change, margin), tasks + 1)
     return "unknown", (
         f"{counted(tasks, 'task')} cannot rule out a drop of {100 * change.high:.0f} points: "

@@ -135,7 +135,7 @@ def test_it_is_calibrated_evaluated_and_promoted(kind, request, tmp_path):
     assert training in (tmp_path / "b" / "CARD.md").read_text()
     told = command("eval", runs, "--auditor", tmp_path / "b", "--json")
     assert json.loads(told.stdout)
-    command("promote", tmp_path / "b", "--bundles", tmp_path / "store", "--fleet", "f")
+    command("promote", tmp_path / "b", "--bundles", tmp_path / "store", "--fleet", "f", "--new")
     assert len(list(tmp_path.glob("store/**/adapter_model.safetensors"))) == 1
     assert (bundle.folder / "losses.svg").read_bytes().startswith(b"<?xml")
     assert not Path(f"{bundle.folder}.checkpoints").exists()
