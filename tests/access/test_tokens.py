@@ -11,13 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forewarn.access import keyring, token_file
-from forewarn.access.grants import Denied
+from forewarn.access.grants import Denied, Grant
+from forewarn.access.intake import vet_events
 from forewarn.access.keyring import Keyring
 from forewarn.front import Front
 from forewarn.schemas.errors import ForewarnError
 from forewarn.settings import Settings
 from tests.support.commands import command
 from tests.support.processes import json_lines
+from tests.support.runs import event
 from tests.support.site import issue, revoke
 
 HASH = hashlib.sha256(b"s").hexdigest()
@@ -133,3 +135,10 @@ def test_a_process_refuses_before_it_listens(monkeypatch, settings, cause):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it would listen"))
     with pytest.raises(ForewarnError, match=cause):
         Front(Settings(**settings))
+
+
+@pytest.mark.parametrize(("said", "stored"), [(None, "ci"), ("the-boss", "ci/the-boss")])
+def test_an_outcomes_source_begins_with_who_signed_in(said, stored):
+    outcome = event("outcome", success=True, source=said)
+    assert not vet_events(Grant("ci", frozenset(["decide"]), None), [outcome])
+    assert outcome.source == stored

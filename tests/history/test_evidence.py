@@ -3,10 +3,12 @@
 import itertools
 import json
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
 from benchmarks.versions import World, verdicts
+from forewarn.history import store
 from forewarn.history.query import query
 from forewarn.history.store import History
 from forewarn.schemas.events import Start
@@ -251,4 +253,19 @@ def test_an_outcome_that_is_dated_in_the_future_can_be_corrected(site):
     for success, time in ((True, {"time": future}), (False, {})):
         write(site.history, event("outcome", "dated", success=success, **time))
     sql = "SELECT success FROM outcomes WHERE run_id = 'dated'"
+    assert json.loads(query(site.history, sql)) == {"success": False}
+
+
+def test_so_can_one_that_an_earlier_release_stored(site):
+    (migration,) = (Path(store.__file__).parent / "migrations").glob("0011_*.sql")
+    with site.history.client(readonly=False) as client:
+        client.command(
+            "INSERT INTO private_outcomes (fleet, run_id, time, success, precedence) VALUES"
+            " ('default', 'earlier', '2190-01-01', true, 6942499200000000)"
+        )
+        for statement in migration.read_text().split(";\n")[:-1]:
+            client.command(statement)
+    sql = "SELECT success FROM outcomes WHERE run_id = 'earlier'"
+    assert json.loads(query(site.history, sql)) == {"success": True}
+    write(site.history, event("outcome", "earlier", success=False))
     assert json.loads(query(site.history, sql)) == {"success": False}

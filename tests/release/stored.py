@@ -64,7 +64,8 @@ def pipeline(kafka):
         up.ready()
         for threshold, flags in ((0.01, ()), (0.5, ("--shadow",))):
             folder = variant(Path("scratch"), threshold).folder
-            command("promote", folder, "--fleet", "stored", "--by", "ci", "--url", up.url, *flags)
+            where = ("--fleet", "stored", "--new", "--url", up.url)
+            command("promote", folder, *where, "--by", "ci", *flags)
         up.send(msgspec.to_builtins([e for run in FINISHED for e in run.events()]))
         eventually(lambda: up.rows("SELECT * FROM notices"))
         up.send(msgspec.to_builtins([OPEN.start, *OPEN.steps[:-1]]))
