@@ -51,6 +51,7 @@ def test_tokens(stored):
     assert grant == ("ci", {"admin"}, None)
 
 
+@pytest.mark.faults
 def test_runs_go_on_from_the_topics_and_history_is_made_anew(stored, kafka, tmp_path):
     told, client, prefix = stored.told, producer(kafka), fresh_prefix()
     connect(kafka, prefix, 1).keep_for(36_500)  # the records have their old times
