@@ -17,7 +17,7 @@ def needs(database: str) -> dict[str, list[str]]:
         "reading": [f"SELECT {own}"],
         "recording": [f"INSERT {own}"],
         "migrations and retention": [
-            f"CREATE TABLE, CREATE VIEW, DROP VIEW, ALTER TABLE, ALTER VIEW {own}"
+            f"CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW, ALTER TABLE, ALTER VIEW {own}"
         ],
         "erasing": [f"ALTER DELETE {own}", "SELECT(database, table, is_done) ON system.mutations"],
     }

@@ -93,16 +93,20 @@ def test_every_table_is_filtered_and_so_are_new_ones(site):
         (f"('z{MARK}' IN names) + 2 * ('mine' IN names)", 2),
         # Each of these fails, and most quote the value, if it is tried on another fleet's row.
         ("count() FROM private_steps WHERE toInt32(run_id) > 1", 1),
-        ("count() FROM runs WHERE match('12', task)", 1),
+        ("count() FROM runs WHERE match(materialize('12'), task)", 1),
         (f"count() FROM steps WHERE NOT throwIf(message LIKE '{MARK}%')", 1),
         ("count() FROM private_steps GROUP BY run_id HAVING toInt32(run_id) > 0", 1),
         ("count() FROM steps a JOIN private_steps b ON toInt32(a.run_id) = toInt32(b.run_id)", 1),
         ("count() FROM steps WHERE fleet = 'mine' AND toInt32(run_id) BETWEEN 1 AND 20", 1),
         # And these if they are tried on a column's dictionary.
-        ("match('12', tool) FROM steps", 1),
+        ("match(materialize('12'), tool) FROM steps", 1),
         (f"repeat('a', (fleet = 'z{MARK}') * 100000000) FROM private_steps", ""),
-        ("match('12', tool) FROM (WITH steps AS (SELECT * FROM steps) SELECT * FROM steps)", 1),
-        ("match('12', tool) FROM `\\x73teps`", 1),
+        (
+            "match(materialize('12'), tool)"
+            " FROM (WITH steps AS (SELECT * FROM steps) SELECT * FROM steps)",
+            1,
+        ),
+        ("match(materialize('12'), tool) FROM `\\x73teps`", 1),
     ],
 )
 def test_sql_sees_only_its_own_rows(site, sql, expected):
