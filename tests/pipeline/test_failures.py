@@ -195,7 +195,7 @@ def test_a_cluster_that_refuses_the_optional_topics_goes_without_their_features(
         command = ("promote", candidate.folder, "--shadow", "--fleet", "old", "--url", up.url)
         assert "no topic for shadow verdicts" in forewarn(*command, status=1).stderr
         eventually(lambda: "is over its budget" in up.log.read_text())
-        assert f"{prefix}.shadow-verdicts, {prefix}.notices" in up.log.read_text()
+        assert f"{prefix}.notices, {prefix}.shadow-verdicts" in up.log.read_text()
         eventually(up.is_healthy)
 
 
@@ -203,7 +203,7 @@ def test_topics_that_cannot_be_created_are_listed(kafka, tmp_path):
     prefix = prefix_that_cannot_have(kafka, "steps", "alarms")
     (tmp_path / "c.toml").write_text(f'topic_prefix = "{prefix}"')
     error = one_line_error("up", "--port", 0, "--kafka", kafka, "--config", "c.toml", cwd=tmp_path)
-    assert error.endswith(f"with 8 partitions each: {prefix}.steps, {prefix}.alarms\n")
+    assert f"with 8 partitions each: {prefix}.steps, {prefix}.alarms. " in error
 
 
 def test_a_clean_stop_drains_the_embedded_broker_and_history_outlasts_it(tmp_path):

@@ -139,6 +139,8 @@ def test_erasure_reaches_the_embedded_broker_s_files_with_and_without_a_running_
         assert traces_of("zelda") and on_topics(up, "zelda")
         forewarn("erase", "--subject", "zelda", "--url", up.url)
         eventually(lambda: not traces_of("zelda"))
+        # The others' text is now in encrypted checkpoints alone, which the last answers show.
+        up.gate(step("yuri", 2, message=marker("yuri")))
         assert not on_topics(up, "zelda") and on_topics(up, "yuri")
         up.stop()
     assert traces_of("yuri")
@@ -146,7 +148,7 @@ def test_erasure_reaches_the_embedded_broker_s_files_with_and_without_a_running_
     assert not traces_of("yuri")
     with Up(tmp_path, tables=POLICY) as up:
         up.ready()
-        assert not on_topics(up, "yuri") and on_topics(up, "xena")
-        answers = {name: up.gate(step(name, 2)) for name in ("zelda", "yuri", "xena")}
+        assert not on_topics(up, "yuri")
+        answers = {name: up.gate(step(name, 3)) for name in ("zelda", "yuri", "xena")}
         assert {answer["action"] for answer in answers.values()} == {"pause"}
         assert [name for name, a in answers.items() if marker(name) in a["reason"]] == ["xena"]

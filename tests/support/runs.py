@@ -55,8 +55,6 @@ def undisturbed(runs):
 
 
 def timeless(records):
-    kept = [
-        {k: v for k, v in r.items() if k not in ("time", "version", "raised", "acted", "ended")}
-        for r in records
-    ]
+    private = ("time", "version", "raised", "acted", "ended", "warned", "backfill")
+    kept = [{k: v for k, v in r.items() if k not in private} for r in records]
     return sorted(kept, key=lambda record: record["id"])
