@@ -286,9 +286,8 @@ def test_a_noisy_fleet_is_held_back_and_loses_nothing_beside_a_quiet_one(guarded
         assert noisy.dropped == 1  # the outcome, which its token may not send
     metrics = guarded.ask(("read", "*"), "GET", "/metrics").text
     assert throttled in metrics and 'fleet=""' not in metrics
-    sql = (
-        "SELECT count() AS n FROM steps WHERE fleet IN ('noisy', 'other') AND run_id NOT LIKE '0c%'"
-    )
+    others = f"run_id NOT LIKE '{'0c' * 8}%'"  # a trace of another test
+    sql = f"SELECT count() AS n FROM steps WHERE fleet IN ('noisy', 'other') AND {others}"
     eventually(lambda: guarded.rows(sql)[0]["n"] >= 1_000 + calls)
 
 
