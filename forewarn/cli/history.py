@@ -19,11 +19,17 @@ def read_history(
     sql: str, config: Path | None, flags: Mapping[str, Any], *, types: bool = False
 ) -> bytes:
     """As `history.query.query` answers. `flags` are `url`, `data` and `clickhouse`."""
-    settings = history_settings(config, flags)
+    with only_reading(history_settings(config, flags), types=types) as ask:
+        return ask(sql)
+
+
+def only_reading(
+    settings: "Settings", *, types: bool = False
+) -> contextlib.AbstractContextManager["Ask"]:
+    """As `asking`, for a command that a signal may end at once."""
     for number in (signal.SIGINT, signal.SIGTERM):  # Python's handler would wait for chDB's answer
         signal.signal(number, signal.SIG_DFL)
-    with asking(settings, types=types) as ask:
-        return ask(sql)
+    return asking(settings, types=types)
 
 
 def history_settings(config: Path | None, flags: Mapping[str, Any]) -> "Settings":
@@ -55,8 +61,14 @@ def attempts_in(ask: "Ask", fleets: Sequence[str], period: "Period") -> Iterator
         for attempt in attempts.of_fleet(ask, fleet, period):
             yield attempt
     if attempt is None:
-        known = ", ".join(map(repr, attempts.fleets(ask)[:20])) or "none"
-        raise ForewarnError(f"history has no such runs. Its fleets: {known}")
+        raise no_such_runs(ask)
+
+
+def no_such_runs(ask: "Ask") -> ForewarnError:
+    from forewarn.history.attempts import fleets
+
+    known = ", ".join(map(repr, fleets(ask)[:20])) or "none"
+    return ForewarnError(f"history has no such runs. Its fleets: {known}")
 
 
 async def _ask(url: str, settings: "Settings", sql: str, types: bool) -> bytes:

@@ -8,7 +8,7 @@ import click
 from forewarn.cli import options
 from forewarn.cli.bundles import serving_manifest
 from forewarn.cli.doctor import finish, print_result
-from forewarn.cli.history import asking, history_settings
+from forewarn.cli.history import history_settings, only_reading
 from forewarn.cli.output import console, print_json
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import DEFAULT_FLEET
@@ -46,7 +46,7 @@ def check(fleet: str, config: Path | None, as_json: bool, **flags: Any) -> None:
     calibration = serving_manifest(settings, fleet).calibration
     results = readiness.of_settings(fleet, settings.fleets.get(fleet), calibration)
     try:
-        with asking(settings) as ask:
+        with only_reading(settings) as ask:
             results += readiness.of_history(ask, fleet, settings.fleets.get(fleet))
     except ForewarnError as error:
         results.append(readiness.without_history(str(error)))
@@ -82,7 +82,7 @@ def report(
     if file is None:
         fleet = fleet or DEFAULT_FLEET
         sql = live.sql(fleet, options.moment(since, "--since"))
-        with asking(history_settings(config, flags)) as ask:
+        with only_reading(history_settings(config, flags)) as ask:
             if not (result := live.report(ask(sql))).runs:
                 raise ForewarnError(
                     f'history has no pilot of the fleet "{fleet}"'

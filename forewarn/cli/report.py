@@ -9,7 +9,7 @@ from rich.text import Text
 
 from forewarn.cli import fleet_report, options, results, version_report
 from forewarn.cli.drift import find_budgets
-from forewarn.cli.history import asking, history_settings, read_history
+from forewarn.cli.history import history_settings, no_such_runs, only_reading, read_history
 from forewarn.cli.output import console, print_json, warn
 from forewarn.schemas.errors import ForewarnError
 
@@ -101,7 +101,7 @@ def report(
                 click.echo(sql)
             return
         rows = cast(list[Any], chosen.rows(read_history(sql, config, flags)))
-        checked = [] if check is None else version_report.rows_of(rows, check)
+        checked = [] if check is None else versions.rows_of(rows, check)
         result = Result.of(chosen.kind, rows)
         if by:
             result.names[result.names.index("agent_version")] = by
@@ -119,14 +119,12 @@ def report(
 def _report_fleets(
     settings: "Settings", fleet: str | None, period: "Period", as_json: bool
 ) -> None:
-    from forewarn.history.attempts import fleets
     from forewarn.training.reports.fleet import fleet_reports
 
     budgets, _ = find_budgets(settings)
-    with asking(settings) as ask:
+    with only_reading(settings) as ask:
         if not (found := fleet_reports(ask, budgets, fleet, period)):
-            known = ", ".join(map(repr, fleets(ask)[:20])) or "none"
-            raise ForewarnError(f"history has no such runs. Its fleets: {known}")
+            raise no_such_runs(ask)
     for one in found:
         (print_json if as_json else fleet_report.print_report)(one)
 

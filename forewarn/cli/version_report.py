@@ -8,7 +8,6 @@ import click
 
 from forewarn.cli import results
 from forewarn.cli.output import console
-from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.wording import counted
 from forewarn.serving.quotes import excerpt
 
@@ -26,15 +25,6 @@ def print_versions(rows: Sequence["Version"], by: str) -> None:
         out.print(f"{excerpt(row.fleet, 256)}, {name}", style="bold")
         out.print(*(f"  {line}" for line in _describe(row)), sep="\n", soft_wrap=True)
     out.print(results.tally(len(rows)))
-
-
-def rows_of(rows: Sequence["Version"], version: str) -> list["Version"]:
-    own = [row for row in rows if row.agent_version == version]
-    if not own:
-        seen = dict.fromkeys(repr(row.agent_version) for row in rows if row.agent_version)
-        listed = ", ".join([*seen][-20:]) or "none"
-        raise ForewarnError(f"no such run has the version {version!r}. Their versions: {listed}")
-    return own
 
 
 def check(own: Sequence["Version"]) -> None:

@@ -93,6 +93,17 @@ def compare(new: Row, old: Row, margin: float = MARGIN) -> Row:
     return row
 
 
+def rows_of(rows: list[Version], version: str) -> list[Version]:
+    _require(version, [row.agent_version for row in rows if row.agent_version])
+    return [row for row in rows if row.agent_version == version]
+
+
+def _require(version: str, seen: list[str]) -> None:
+    if version not in seen:
+        listed = ", ".join(map(repr, list(dict.fromkeys(seen))[-20:])) or "none"
+        raise ForewarnError(f"no such run has the version {version!r}. Their versions: {listed}")
+
+
 def _own(row: Row) -> Row:
     sums = {name: Sums(*row[f"{name}_sums"]) for name in MEASURES}
     failures = sums.pop("failure")
@@ -102,9 +113,8 @@ def _own(row: Row) -> Row:
 
 
 def _pairings(rows: list[Row], against: str | None) -> list[tuple[Row, Row]]:
-    if against is not None and against not in (seen := [row["agent_version"] for row in rows]):
-        listed = ", ".join(map(repr, list(dict.fromkeys(seen))[-20:])) or "none"
-        raise ForewarnError(f"no such run has the version {against!r}. Their versions: {listed}")
+    if against is not None:
+        _require(against, [row["agent_version"] for row in rows])
     pairs = []
     for _, of_fleet in itertools.groupby(rows, lambda row: row["fleet"]):
         found = list(of_fleet)
