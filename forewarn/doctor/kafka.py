@@ -19,11 +19,11 @@ from forewarn.streams.roles import ROLES
 
 def check_kafka(settings: Settings) -> Iterator[Result]:
     address, topics = Address.parse(settings.kafka or ""), Topics.with_prefix(settings.topic_prefix)
-    admin, counts = broker.sign_in(address, topics)
-    yield _topics(admin, address.servers, counts, topics, settings.partitions)
-    if counts:
-        yield _settings(admin, counts, topics, settings.topic_days)
-        yield _rights(admin, counts, settings.topic_prefix)
+    with broker.signed_in(address, topics) as (admin, counts):
+        yield _topics(admin, address.servers, counts, topics, settings.partitions)
+        if counts:
+            yield _settings(admin, counts, topics, settings.topic_days)
+            yield _rights(admin, counts, settings.topic_prefix)
 
 
 def _topics(

@@ -69,7 +69,13 @@ class Broker:
         return _client_config(Address(self.servers, self.security))
 
     def keep_for(self, days: float) -> None:
-        cluster.keep_for(AdminClient(self.client_config()), self.partitions, self.topics, days)
+        with AdminClient(self.client_config()) as admin:
+            cluster.keep_for(admin, self.partitions, self.topics, days)
+
+    def partition_counts(self) -> dict[str, int]:
+        """As they are now."""
+        with AdminClient(self.client_config()) as admin:
+            return partition_counts(admin, self.servers, self.topics)
 
     def consumer(self, role: str, **config: Any) -> confluent_kafka.Consumer:
         """A consumer in a role's group, which commits only when it is told to."""
@@ -92,18 +98,19 @@ class Broker:
 def connect(where: str, prefix: str, partitions: int) -> Broker:
     """Reaches a cluster, and creates the topics that it lacks with `partitions` each."""
     topics, address = Topics.with_prefix(prefix), Address.parse(where)
-    (admin, counts), servers = sign_in(address, topics), address.servers
-    if missing := [topic for topic in topics if topic not in counts]:
-        partitions = counts.get(topics.steps) or counts.get(topics.verdicts, partitions)
-        expected = set(topics) - _create(admin, missing, partitions, topics)
-        counts = Retrying(
-            retry=retry_if_result(lambda found: not expected <= found.keys()),
-            stop=stop_after_delay(REQUEST_SECONDS),
-            wait=wait_fixed(0.1),
-            retry_error_callback=lambda _: {},
-        )(partition_counts, admin, servers, topics)
-        if not counts:
-            raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
+    servers = address.servers
+    with signed_in(address, topics) as (admin, counts):
+        if missing := [topic for topic in topics if topic not in counts]:
+            partitions = counts.get(topics.steps) or counts.get(topics.verdicts, partitions)
+            expected = set(topics) - _create(admin, missing, partitions, topics)
+            counts = Retrying(
+                retry=retry_if_result(lambda found: not expected <= found.keys()),
+                stop=stop_after_delay(REQUEST_SECONDS),
+                wait=wait_fixed(0.1),
+                retry_error_callback=lambda _: {},
+            )(partition_counts, admin, servers, topics)
+            if not counts:
+                raise BrokerUnavailable(f"Kafka did not finish creating {', '.join(missing)}")
     return Broker(servers, prefix, _matching(counts, topics), address.security, address.compression)
 
 
@@ -155,21 +162,29 @@ def _client_config(address: Address) -> dict[str, Any]:
     return address.librdkafka | {"client.id": "forewarn", "logger": _CLIENT_LOG}
 
 
-def sign_in(address: Address, topics: Topics) -> tuple[AdminClient, dict[str, int]]:
+@contextlib.contextmanager
+def signed_in(address: Address, topics: Topics) -> Iterator[tuple[AdminClient, dict[str, int]]]:
     """With the partitions of the topics that exist.
 
-    The client keeps trying after a refusal, and tells the cause only to a callback.
+    No client may be left to the garbage collector, which can run on the client's own thread, in
+    the midst of a callback. That ends the process.
     """
     if address.security.tokens:
         address.security.tokens.get()
     errors: list[KafkaError] = []
     config: dict[str, Any] = {**_client_config(address), "error_cb": errors.append}
-    admin = AdminClient(config)
+    with AdminClient(config) as admin:
+        _await_answer(admin, address, errors)
+        yield admin, _matching(partition_counts(admin, address.servers, topics), topics)
+
+
+def _await_answer(admin: AdminClient, address: Address, errors: list[KafkaError]) -> None:
+    """The client keeps trying after a refusal, and tells the cause only to a callback."""
     deadline = time.monotonic() + CONNECT_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(KafkaException):
             admin.list_topics(timeout=0.5)
-            return admin, _matching(partition_counts(admin, address.servers, topics), topics)
+            return
         admin.poll(0)
         for error in errors:
             if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):

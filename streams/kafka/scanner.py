@@ -9,13 +9,11 @@ from functools import partial
 from typing import TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
 from tenacity import AsyncRetrying
 
 from forewarn.streams.kafka.broker import (
     Broker,
     BrokerUnavailable,
-    partition_counts,
 )
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.kafka.retries import through_outage
@@ -60,12 +58,7 @@ class Scanner:
         return range(*ends)
 
     async def partition_counts(self) -> dict[str, int]:
-        broker = self._broker
-        return await self._call(
-            lambda _: partition_counts(
-                AdminClient(broker.client_config()), broker.servers, broker.topics
-            )
-        )
+        return await self._call(lambda _: self._broker.partition_counts())
 
     async def read(self, topic: str, partition: int, start: int, end: int) -> AsyncIterator[Record]:
         """What the broker still holds from `start` up to, and without, `end`."""

@@ -1,17 +1,21 @@
 """Apache Kafka with OAUTHBEARER, short-lived tokens, and users who may not create topics."""
 
 import contextlib
+import gc
 import itertools
 import json
 import os
 import re
 import time
+from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from forewarn.doctor.kafka import check_kafka
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.topics import Topics
+from forewarn.settings import Settings
 from forewarn.streams.kafka.broker import connect
 from forewarn.streams.roles import ROLES
 from infra.clickhouse.front import clickhouse_front
@@ -109,3 +113,27 @@ def test_a_refusal_of_the_token_server_is_named(managed, issuer):
     ]:
         with pytest.raises(ForewarnError, match=cause):
             connect(managed.url("worker", secret, token_url=place), "forewarn", 2)
+
+
+def test_no_client_is_left_to_the_garbage_collector(managed, issuer):
+    """A refusal's traceback holds the client, and its own thread may be the one that collects."""
+
+    def client_threads():
+        tasks = Path("/proc/self/task").iterdir()
+        return {task.name for task in tasks if "rdk:" in (task / "comm").read_text()}
+
+    managed.admit("guest", rights("worker", "guests"))
+    with AdminClient({"bootstrap.servers": managed.plain}) as operator:
+        made = [NewTopic(name, 1) for name in Topics.with_prefix("guests")]
+        for job in operator.create_topics(made).values():
+            job.result(30)
+    url = managed.url("guest", token_url=issuer.url)
+    gc.disable()
+    try:
+        before = client_threads()
+        results = list(check_kafka(Settings(kafka=url, topic_prefix="guests")))
+        connect(url, "guests", 1).keep_for(3)
+        assert "needs DescribeConfigs" in results[1].detail
+        assert client_threads() <= before
+    finally:
+        gc.enable()
