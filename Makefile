@@ -7,8 +7,9 @@ LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
 READY := .venv/.installed
 NODE := sdk/typescript/node_modules/.package-lock.json
+AXE := tests/console/node_modules/.package-lock.json
 
-.PHONY: install demo demo-triton triton test test-lts test-faults test-models test-agents lint format kafka bench bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-reports bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
+.PHONY: install demo demo-triton triton test test-browser test-lts test-faults test-models test-agents lint format kafka bench bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-reports bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
 
 install: $(READY)
 
@@ -23,8 +24,8 @@ $(READY): $(BASE)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,train]'
 	@touch $@
 
-$(NODE): sdk/typescript/package-lock.json
-	npm --prefix sdk/typescript ci --ignore-scripts --no-audit --no-fund
+%/node_modules/.package-lock.json: %/package-lock.json
+	npm --prefix $* ci --ignore-scripts --no-audit --no-fund
 
 $(LINKS):
 	@ln -sfn ../$(@F) $@
@@ -39,11 +40,13 @@ triton: $(READY)
 	@$(BIN)/python -m infra.triton.local
 
 # Where Python writes no bytecode, each of the tests' many processes would compile the source anew.
-test: MARKS = not models and not faults and not agents
+test: MARKS = not models and not faults and not agents and not browser
+test-browser: MARKS = browser
+test-browser: $(AXE)
 test-faults: MARKS = faults
 test-models: MARKS = models
 test-agents: MARKS = agents
-test test-faults test-models test-agents: $(READY)
+test test-browser test-faults test-models test-agents: $(READY)
 	@$(BIN)/python -m compileall -q forewarn $(notdir $(LINKS)) sdk infra
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder -m "$(MARKS)"
 
@@ -51,7 +54,8 @@ test test-faults test-models test-agents: $(READY)
 test-lts: $(READY)
 	test -d .cache/clickhouse-lts || $(BIN)/python -m pip install --quiet --no-deps --target .cache/clickhouse-lts chdb-core==26.3.0
 	PYTHONPATH=$(CURDIR)/.cache/clickhouse-lts $(BIN)/pytest --numprocesses 3 --dist loadgroup \
-		tests/history tests/access/test_reading.py tests/console/test_lists.py tests/console/test_pages.py
+		tests/history tests/access/test_reading.py tests/console/test_lists.py tests/console/test_pages.py \
+		tests/console/test_counts.py
 
 lint: $(READY) $(NODE)
 	$(BIN)/ruff check .

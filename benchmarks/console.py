@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+import re
 import statistics
 import tempfile
 import time
@@ -21,8 +22,17 @@ _WARM_UP = 5
 _SETTLE_SECONDS = 600
 _BUSY = (
     "SELECT (SELECT count() FROM system.merges)"
-    " + (SELECT count() FROM system.processes WHERE elapsed > 0.5) AS jobs"
+    " + (SELECT count() FROM system.processes WHERE elapsed > {}) AS jobs"
 )
+_REPORTS = {
+    "/report?fleet=fleet-0": "Next step",
+    "/failures?fleet=fleet-0": "Failure groups",
+    "/versions?fleet=fleet-0": " against ",
+    f"/pilot?fleet={filling.PILOTED}": "Drawn for treatment",
+    "/rule?fleet=fleet-0&when=tool=='tool_3'": "It would have held",
+    f"/review?fleet=fleet-0&queue={time.time_ns() // 10**6}": "Review the next",
+}
+_GROUP = "/runs?fleet=fleet-0&group=true&group_tool=tool_1"
 
 
 @contextlib.contextmanager
@@ -43,8 +53,12 @@ def _seconds_until(done: Callable[[], bool]) -> float:
     return time.monotonic() - began
 
 
-def _is_idle(client: httpx.Client) -> bool:
-    return not client.post("/v1/query", json={"sql": _BUSY}).raise_for_status().json()["jobs"]
+def _is_idle(client: httpx.Client, seconds: float = 0.5) -> bool:
+    return (
+        not client.post("/v1/query", json={"sql": _BUSY.format(seconds)})
+        .raise_for_status()
+        .json()["jobs"]
+    )
 
 
 def _time(client: httpx.Client, url: str, expected: str) -> float:
@@ -89,8 +103,45 @@ def measure(clients: dict[int, httpx.Client], count: int) -> None:
     for (steps, client), span in itertools.product(clients.items(), ("24h", "30d")):
         _measure_fleets(client, steps, span)
     large = max(clients)
+    _measure_reports(clients[large])
     report(f"a run's page, {large:,} steps / {SMALL:,}", run, 2, at_least=False)
     report(f"the alarm list, {large:,} steps / {SMALL:,}", alarms, 2, at_least=False)
+
+
+def _measure_reports(client: httpx.Client) -> None:
+    """A page must answer within twice the runs list's time, with its figures or its progress."""
+    runs = statistics.median(_time(client, "/runs", "Fix the") for _ in range(5))
+    quick = statistics.median(_time(client, "/dead-letters", "Dead letters") for _ in range(5))
+    report("/dead-letters / the runs list", quick / runs, 2, at_least=False)
+    for url, expected in _REPORTS.items():
+        first, page = _first_answer(client, url)
+        cancelled = "it had its figures"
+        if (figure := re.search(r'data-figure="(\w+)" data-order="cancel"', page)) is not None:
+            began, order = time.monotonic(), f"/figures/{figure[1]}"
+            client.post(order, json={"action": "cancel"}).raise_for_status()
+            _seconds_until(lambda: _is_idle(client, 0.1))
+            cancelled = f"cancelled in {time.monotonic() - began:.1f} s"
+            _time(client, url, "Cancelled.")
+            client.post(order, json={"action": "renew"}).raise_for_status()
+        whole = _seconds_until(functools.partial(_is_ready, client, url))
+        later = _time(client, url, expected)
+        click.echo(f"{url}: {cancelled}, counted in {whole:.1f} s, then {later * 1e3:.0f} ms")
+        report("  its first answer / the runs list", first / runs, 2, at_least=False)
+    for url in ("/runs?fleet=fleet-0&outcome=failure&alarmed=false&intervened=false", _GROUP):
+        click.echo(f"{url}: {_time(client, url, 'Fix the'):.1f} s")
+
+
+def _first_answer(client: httpx.Client, url: str) -> tuple[float, str]:
+    began = time.perf_counter()
+    page = client.get(url).raise_for_status().text
+    if "<progress" not in page and "data-unready" in page:
+        raise click.ClickException(f"{url} shows neither its figures nor its progress")
+    return time.perf_counter() - began, page
+
+
+def _is_ready(client: httpx.Client, url: str) -> bool:
+    time.sleep(0.8)  # as an open page looks once a second
+    return "data-unready" not in client.get(url).raise_for_status().text
 
 
 def _measure_fleets(client: httpx.Client, steps: int, span: str) -> None:
@@ -98,7 +149,7 @@ def _measure_fleets(client: httpx.Client, steps: int, span: str) -> None:
     first = _time(client, url, "Fleets")
     counts = first + _seconds_until(lambda: "Coverage" in client.get(url).text)
     whole = counts + _seconds_until(lambda: "data-unready" not in client.get(url).text)
-    later = statistics.median(_time(client, url, "successful, budget") for _ in range(5))
+    later = statistics.median(_time(client, url, "successful, 95%") for _ in range(5))
     click.echo(
         f"Fleets over {span}, {steps:,} steps: first answer {first:.1f} s, "
         f"counts after {counts:.1f} s, false alarms after {whole:.1f} s, then {later * 1e3:.0f} ms"

@@ -93,11 +93,12 @@ class Client:
         reply = await self._post(path, msgspec.json.encode(events), "application/json")
         return msgspec.json.decode(reply, type=GateAnswer)
 
-    async def tell(self, alarm_id: str, route: str, fields: Mapping[str, Any]) -> None:
+    async def tell(self, alarm_id: str, route: str, fields: Mapping[str, Any]) -> Accepted:
         """Posts to an alarm's `decision` or `feedback`."""
         if alarm_origin(alarm_id) is None:
             raise ForewarnError("that is not the id of an alarm: copy it whole")
-        await self.post(f"/v1/alarms/{alarm_id}/{route}", fields)
+        reply = await self.post(f"/v1/alarms/{alarm_id}/{route}", fields)
+        return msgspec.json.decode(reply, type=Accepted)
 
     async def stop_run(self, fleet: str, run_id: str, fields: Mapping[str, Any]) -> str:
         """Returns the `alarm_id` of the stop's intervention."""

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from aiohttp import web
 
 from forewarn.access.keyring import Keyring
-from forewarn.console.pages import Pages
-from forewarn.console.routes import add_console
+from forewarn.console.routes import Console
+from forewarn.console.sources import Sources
 from forewarn.gateway.messages import Bundles
 from forewarn.gateway.routes import Gateway, application
 from forewarn.gateway.throttle import Throttle
@@ -95,9 +95,14 @@ class Front:
                     self.grpc = f"{self._host}:{await stack.enter_async_context(grpc)}"
             app = application(faults, bundles, gateway, settings.origin_list, keyring)
             if gateway is not None:
-                pages = Pages(gateway.lanes, settings.open_store(), settings.auditor_folder)
-                stack.callback(pages.close)
-                add_console(app, pages, faults, keyring, gateway.sessions)
+                sources = Sources(
+                    gateway.lanes,
+                    gateway.ingest.topics,
+                    settings.open_store(),
+                    settings.auditor_folder,
+                    settings.drift_days,
+                )
+                Console(gateway, sources, faults, keyring).add_to(app)
             if backing is not None:
                 app.on_shutdown.append(backing.replies.hurry)
             # aiohttp waits that long twice.

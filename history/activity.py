@@ -4,32 +4,27 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from forewarn.history.paging import among, literal, select
+from forewarn.history.paging import among, literal, of_fleet, select
 from forewarn.history.store import History
 
 FLEETS = 1_000
 
 _SQL = """
-SELECT fleet, period, runs, steps, audited, lag, alarms
-FROM (
-    SELECT fleet, intDiv(toUnixTimestamp64Second(began) - {since}, {seconds}) AS slot,
-        if(grouping(slot) = 1, -1, slot) AS period, count() AS runs,
-        sum(length(a.steps)) AS steps,
-        sum(least(length(a.steps), length(judged) - length(missed))) AS audited,
-        quantileTDigest(0.95)(
-            if(first_verdict < first_step, 0, dateDiff('microsecond', first_step, first_verdict))
-        ) / 1e6 AS lag
-    FROM private_attempts AS a FINAL
-    WHERE {fleets} AND slot BETWEEN 0 AND {last} AND began >= {start}
-    GROUP BY GROUPING SETS ((fleet, slot), (fleet))
-) AS work
-FULL JOIN (
-    SELECT fleet, intDiv(toUnixTimestamp64Second(time) - {since}, {seconds}) AS slot,
-        if(grouping(slot) = 1, -1, slot) AS period, count() AS alarms
-    FROM private_alarms_by_run FINAL
-    WHERE {fleets} AND slot BETWEEN 0 AND {last} AND time >= {start}
-    GROUP BY GROUPING SETS ((fleet, slot), (fleet))
-) AS raised USING (fleet, period)
+SELECT fleet, intDiv(toUnixTimestamp64Second(began) - {since}, {seconds}) AS slot,
+    if(grouping(slot) = 1, -1, slot) AS period, count() AS runs,
+    sum(length(a.steps)) AS steps,
+    sum(least(length(a.steps), length(judged) - length(missed))) AS audited,
+    quantileTDigest(0.95)(
+        if(first_verdict < first_step, 0, dateDiff('microsecond', first_step, first_verdict))
+    ) / 1e6 AS lag,
+    sum(raised) AS alarms, countIf(raised > 0) AS alarmed
+FROM private_attempts AS a FINAL
+LEFT JOIN (
+    SELECT fleet, run_id, attempt, uniqExact(id) AS raised FROM private_alarms_by_run
+    WHERE {fleets} AND source != 'unaudited' GROUP BY fleet, run_id, attempt
+) AS counted USING (fleet, run_id, attempt)
+WHERE {fleets} AND slot BETWEEN 0 AND {last} AND began >= {start}
+GROUP BY GROUPING SETS ((fleet, slot), (fleet))
 """
 
 
@@ -43,7 +38,7 @@ class Seen(Struct):
 
 
 class Activity(Struct, kw_only=True):
-    """Of the attempts that began in a period, and of the alarms raised in it. -1 is all periods.
+    """Of the attempts that began in a period, whenever they were audited. -1 is all periods.
 
     `lag` is the 95th percentile of the seconds from an attempt's first step to its first verdict.
     """
@@ -55,6 +50,7 @@ class Activity(Struct, kw_only=True):
     audited: int = 0
     lag: float | None = None
     alarms: int = 0
+    alarmed: int = 0
 
     @property
     def coverage(self) -> float | None:
@@ -73,8 +69,14 @@ def fleets_seen(history: History) -> list[Seen]:
     )
 
 
-def has_runs(history: History) -> bool:
-    return bool(select(history, dict, "SELECT attempt FROM private_attempts LIMIT 1"))
+def latest_fleet(history: History) -> str | None:
+    sql = "SELECT fleet FROM private_attempts WHERE began IS NOT NULL ORDER BY began DESC LIMIT 1"
+    return next((row["fleet"] for row in select(history, dict[str, str], sql)), None)
+
+
+def has_runs(history: History, fleet: str | None = None) -> bool:
+    sql = f"SELECT attempt FROM private_attempts WHERE {of_fleet(fleet)} LIMIT 1"
+    return bool(select(history, dict, sql))
 
 
 def activity(

@@ -1,14 +1,18 @@
 """Alarms that count against a budget, and their runs' outcomes, by fleet, version and bundle."""
 
+from datetime import datetime
+
 from forewarn.history.natural import intervened
-from forewarn.history.query import text_literal
+from forewarn.history.paging import literal, of_fleet
 
 ROWS = 10_000
+
+_GROUP = "fleet, agent_version, first_bundle, task_group"
 
 _SQL = """
 WITH recent AS (SELECT fleet, run_id FROM {verdicts} WHERE {where}),
 audited AS (
-    SELECT fleet, run_id, attempt, argMin(bundle, step) AS first_bundle, {period} AS period,
+    SELECT fleet, run_id, attempt, argMin(bundle, step) AS first_bundle,
         minIf(calibrated, status != 'unaudited') AS covered
     FROM verdicts WHERE {where}
     GROUP BY fleet, run_id, attempt HAVING countIf(status != 'unaudited') > 0
@@ -27,12 +31,13 @@ raised AS (
 marks AS (SELECT alarm_id, argMax(correct, time) AS was_right FROM feedback GROUP BY alarm_id),
 ends AS (SELECT fleet, run_id, attempt, success FROM outcomes WHERE (fleet, run_id) IN recent),
 attempts AS (
-    SELECT audited.fleet AS fleet, agent_version, first_bundle, period, covered,
+    SELECT audited.fleet AS fleet, agent_version, first_bundle, {period} AS period, covered,
         if(group_hash = 0, cityHash64(audited.run_id), group_hash) AS task_group,
         raised.alarm_id != '' AS has_alarm,
         (audited.fleet, audited.run_id) IN ({intervened}) AS touched,
         if(touched, NOT was_right, success) AS healthy
     FROM audited
+    {beginnings}
     LEFT JOIN starts USING (fleet, run_id, attempt)
     LEFT JOIN raised USING (fleet, run_id, attempt)
     LEFT JOIN ends USING (fleet, run_id, attempt)
@@ -62,39 +67,46 @@ FROM notices WHERE kind = 'drift' GROUP BY fleet, agent_version, bundle
 """
 
 
-def sql(
-    days: float, fleet: str | None = None, period_seconds: int | None = None, backfill: bool = True
-) -> str:
+def sql(days: float, fleet: str | None = None, backfill: bool = True) -> str:
     """Of the attempts that were audited in the last `days`, but for those that begin in mid-run.
 
-    `everything` and `successful` hold sums over groups: see `training.drift.Sums`. With
-    `period_seconds` there are also rows of one period each, whose start in Unix time is `period`.
+    `everything` and `successful` hold sums over groups: see `training.drift.Sums`.
     """
-    where = f"time >= now() - toIntervalSecond({round(days * 86_400)})"
-    if fleet is not None:
-        where += f" AND fleet = {text_literal(fleet)}"
-    # The tables give the same as the views, without reading every step.
-    return _sql(where, fleet, period_seconds, "private_verdicts", "private_starts FINAL", backfill)
+    where = f"time >= now() - toIntervalSecond({round(days * 86_400)}) AND {of_fleet(fleet)}"
+    return _sql(where, fleet, taken="1" if backfill else "NOT backfill")
+
+
+def by_period_sql(fleet: str | None, start: datetime, seconds: int) -> str:
+    """Of the attempts that began since `start`.
+
+    There are also rows of one period of `seconds` each, whose start in Unix time is `period`.
+    """
+    began = (
+        "SELECT fleet, run_id, attempt, began FROM private_attempts FINAL"
+        f" WHERE {of_fleet(fleet)} AND began >= {literal(start)}"
+    )
+    return _sql(
+        f"{of_fleet(fleet)} AND (fleet, run_id) IN (SELECT fleet, run_id FROM ({began}))",
+        fleet,
+        beginnings=f"JOIN ({began}) AS beginnings USING (fleet, run_id, attempt)",
+        period=f"intDiv(toUnixTimestamp64Second(assumeNotNull(began)), {seconds}) * {seconds}",
+        grouping=f"GROUPING SETS (({_GROUP}, period), ({_GROUP}))",
+    )
 
 
 def public_sql(where: str, fleet: str | None) -> str:
-    """The same from the public views, of the attempts with a verdict for which `where` holds."""
-    return _sql(where, fleet, None, "verdicts", "runs", True)
+    """From the public views, of the attempts with a verdict for which `where` holds."""
+    return _sql(where, fleet, verdicts="verdicts", starts="runs")
 
 
-def _sql(
-    where: str,
-    fleet: str | None,
-    period_seconds: int | None,
-    verdicts: str,
-    starts: str,
-    backfill: bool,
-) -> str:
-    whole = "fleet, agent_version, first_bundle, task_group"
-    period, grouping = "0", f"{whole}, period"
-    if period_seconds:
-        period = f"intDiv(toUnixTimestamp64Second(min(time)), {period_seconds}) * {period_seconds}"
-        grouping = f"GROUPING SETS (({grouping}), ({whole}))"
-    sources = {"verdicts": verdicts, "starts": starts, "intervened": intervened(fleet)}
-    sources["taken"] = "1" if backfill else "NOT backfill"
-    return _SQL.format(where=where, period=period, grouping=grouping, rows=ROWS, **sources)
+def _sql(where: str, fleet: str | None, **parts: str) -> str:
+    usual = {
+        # The tables give the same as the views, without reading every step.
+        "verdicts": "private_verdicts",
+        "starts": "private_starts FINAL",
+        "beginnings": "",
+        "period": "0",
+        "grouping": f"{_GROUP}, period",
+        "taken": "1",
+    }
+    return _SQL.format(where=where, intervened=intervened(fleet), rows=ROWS, **usual | parts)

@@ -29,12 +29,22 @@ class AlarmFilter(Paging, kw_only=True):
     )
 
 
+class Mark(Struct):
+    by: str
+    correct: bool
+
+
 class ListedAlarm(Alarm, kw_only=True):
-    """`correct` is the latest mark by anyone, and `ended` says that its attempt has an `end`."""
+    """`marks` has each person's, oldest first, and `correct` is the latest of them.
+
+    `ended` says that its attempt has an `end`, and `stopped` that its run was told to stop.
+    """
 
     paused: bool = False
     ended: bool = False
+    stopped: bool = False
     correct: bool | None = None
+    marks: list[Mark] = msgspec.field(default_factory=list)
     interventions: list[Intervention] = msgspec.field(default_factory=list)
 
 
@@ -48,7 +58,8 @@ class _Sighting(Struct, frozen=True):
 
 class _Mark(Struct):
     alarm_id: str
-    mark: bool | None
+    by: str
+    correct: bool
 
 
 def list_alarms(
@@ -106,25 +117,36 @@ def completed(
     given = paging.standing("private_interventions_by_run", about)
     for answer in select(history, Intervention, f"SELECT * FROM ({given}) ORDER BY time, id"):
         answers[answer.alarm_id].append(answer)
-    marks = select(
+    marks = defaultdict(list)
+    for mark in select(
         history,
         _Mark,
-        "SELECT alarm_id, argMax(correct, time) AS mark FROM private_feedback FINAL"
-        f" WHERE {about} GROUP BY alarm_id",
+        "SELECT alarm_id, `by`, correct FROM private_feedback FINAL"
+        f" WHERE {about} AND correct IS NOT NULL ORDER BY time, `by`",
+    ):
+        marks[mark.alarm_id].append(Mark(mark.by, mark.correct))
+    runs = among("fleet, run_id", ((alarm.fleet, alarm.run_id) for alarm in alarms))
+    stops = select(
+        history,
+        dict[str, str],
+        f"SELECT DISTINCT fleet, run_id FROM private_interventions_by_run WHERE {runs}"
+        " AND action = 'stop' AND state = 'requested' AND ifNull(mode, '') != 'shadow'",
     )
     ends = select(
         history,
         dict[str, str | int],
         f"SELECT {_ATTEMPT} FROM private_attempts WHERE ended AND {attempts}",
     )
-    marked = {mark.alarm_id: mark.mark for mark in marks}
+    stopped = {tuple(stop.values()) for stop in stops}
     ended, paused = {tuple(end.values()) for end in ends}, {pause.alarm_id for pause in pauses}
     return [
         msgspec.structs.replace(
             alarm,
             paused=alarm.id in paused,
             ended=(alarm.fleet, alarm.run_id, alarm.attempt) in ended,
-            correct=marked.get(alarm.id),
+            stopped=(alarm.fleet, alarm.run_id) in stopped,
+            correct=marks[alarm.id][-1].correct if marks[alarm.id] else None,
+            marks=marks[alarm.id],
             interventions=answers[alarm.id],
         )
         for alarm in alarms

@@ -1,16 +1,17 @@
 """History read back as runs. Every query here passes a gateway's guard."""
 
-from collections.abc import Callable, Iterator
-from datetime import datetime
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from forewarn.history.natural import intervened
+from forewarn.history.paging import among
+from forewarn.history.period import Period
 from forewarn.history.query import text_literal
+from forewarn.history.reading import QueryError
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Outcome, Start, Step
-from forewarn.schemas.fields import to_moment
 from forewarn.schemas.runs import Run
 
 PAGE_STEPS = 10_000
@@ -51,7 +52,7 @@ LEFT JOIN (
     ) AS raised
     JOIN (
         SELECT alarm_id, argMax(correct, time) AS was_right FROM feedback
-        WHERE {where} GROUP BY alarm_id
+        WHERE {where} AND correct IS NOT NULL GROUP BY alarm_id
     ) AS marks USING (alarm_id)
     GROUP BY run_id, attempt
 ) AS refuted USING (run_id, attempt)
@@ -67,25 +68,6 @@ class Attempt(NamedTuple):
     """By an auditor, and not only by a check or a rule."""
     sound_steps: int = 0
     """A person has called an alarm on the last of so many steps wrong, and none right."""
-
-
-class Period(NamedTuple):
-    """When attempts began."""
-
-    since: datetime | None = None
-    until: datetime | None = None
-
-    @property
-    def sql(self) -> str:
-        bounds = ["1"]
-        for moment, relation in zip(self, (">=", "<"), strict=True):
-            if moment is not None:
-                try:
-                    microseconds = round(to_moment(moment).timestamp() * 1e6)
-                except ValueError:
-                    raise ForewarnError(f"{moment} does not lie between 1970 and 2200") from None
-                bounds.append(f"toUnixTimestamp64Micro(time) {relation} {microseconds}")
-        return " AND ".join(bounds)
 
 
 _ALWAYS = Period()
@@ -130,6 +112,18 @@ def of_fleet(ask: Ask, fleet: str, period: Period = _ALWAYS) -> Iterator[Attempt
         if last is None:
             return
         after, size = last, min(PAGE_STEPS, 2 * size)
+
+
+def of_runs(ask: Ask, fleet: str, run_ids: Sequence[str]) -> Iterator[Attempt]:
+    try:
+        rows = ask(_sql(fleet, among("run_id", ((name,) for name in run_ids)), _ALWAYS))
+    except QueryError:  # long steps may pass a query's limits
+        if not (half := len(run_ids) // 2):
+            raise
+        for some in (run_ids[:half], run_ids[half:]):
+            yield from of_runs(ask, fleet, some)
+    else:
+        yield from read(rows)
 
 
 def latest_bundle(ask: Ask, fleet: str) -> str | None:

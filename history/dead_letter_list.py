@@ -29,6 +29,18 @@ class ListedDeadLetter(Struct, kw_only=True):
     size: int
 
 
+class DeadLetterCount(Struct):
+    total: int
+    recent: int
+    """Of the last 24 hours."""
+
+
+def count_dead_letters(history: History) -> DeadLetterCount:
+    recent = "uniqExactIf(id, time > now() - INTERVAL 1 DAY) AS recent"
+    sql = f"SELECT uniqExact(id) AS total, {recent} FROM private_dead_letters"
+    return select(history, DeadLetterCount, sql)[0]
+
+
 def list_dead_letters(history: History, asked: Paging) -> Page[ListedDeadLetter]:
     after = paging.read_cursor(asked.cursor, tuple[datetime, str])
     order = f"ORDER BY {paging.descending(_ORDER)}"

@@ -57,15 +57,34 @@ def query(
         return json_lines(client, f"/* {name} */ {canonical}" if name else canonical, types=types)
 
 
+def own_query(history: History, sql: str, name: str) -> bytes:
+    """A statement of Forewarn's, which needs no guard, under a name as in `query`."""
+    with history.client(readonly=True) as client:
+        return json_lines(client, f"/* {name} */ {sql}")
+
+
 def cancel(history: History, name: str) -> None:
     """Tells a running query to stop, and does not wait for that."""
     with history.client(readonly=True) as client:
-        client.raw_query(f"KILL QUERY WHERE startsWith(query, {text_literal(f'/* {name} */')})")
+        client.raw_query(f"KILL QUERY WHERE {_is_named(name)}")
+
+
+def share_read(history: History, name: str) -> float:
+    """Of the rows that a running query expects to read."""
+    share = "ifNotFinite(least(sum(read_rows) / sum(total_rows_approx), 1), 0)"
+    with history.client(readonly=True) as client:
+        return float(
+            client.raw_query(f"SELECT {share} FROM system.processes WHERE {_is_named(name)}")
+        )
 
 
 def text_literal(text: str) -> str:
     """SQL for a text, for a query that goes through a gateway and so can have no parameters."""
     return f"unhex('{text.encode(errors='replace').hex()}')"
+
+
+def _is_named(name: str) -> str:
+    return f"startsWith(query, {text_literal(f'/* {name} */')})"
 
 
 def _one_read(client: Client, sql: str) -> str:

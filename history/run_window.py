@@ -12,6 +12,7 @@ from forewarn.history.run_report import StoredOutcome, Usage
 from forewarn.history.store import History
 from forewarn.schemas import limits
 from forewarn.schemas.fields import DEFAULT_FLEET, AttemptNumber, Fleet, Name, Phase, StepNumber
+from forewarn.schemas.ids import RunKey, alarm_origin
 from forewarn.schemas.records import Intervention, Verdict
 from forewarn.schemas.usage import USAGE
 
@@ -69,6 +70,16 @@ class ShownStep(Struct, kw_only=True):
     cut: bool
 
 
+class Call(Struct, kw_only=True):
+    """A step that has come to the gate, and has no result yet."""
+
+    attempt: int
+    step: int
+    tool: str | None
+    text: str
+    """The start of its arguments, or else of its message."""
+
+
 class Point(Struct, kw_only=True):
     """The highest score of one check or, in a long run, of several steps' from `step` on."""
 
@@ -78,6 +89,14 @@ class Point(Struct, kw_only=True):
     alarm: bool
     bundles: list[str]
     calibrated: bool
+
+
+class OutcomeBasis(Struct):
+    """What a new outcome is checked against. `agent` took the step that it names."""
+
+    outcome: StoredOutcome | None
+    last_step: int | None
+    agent: str | None
 
 
 class RunWindow(Struct, kw_only=True):
@@ -97,6 +116,8 @@ class RunWindow(Struct, kw_only=True):
     alarms: list[ListedAlarm]
     pauses: list[Pause]
     """Of all attempts, since each holds the whole run. So does a stop."""
+    held: dict[str, Call]
+    """By alarm, the call that its pause holds, once one has come."""
     stop: list[Intervention]
     """The run's first stop, and then what came of it."""
     is_open: bool
@@ -163,10 +184,50 @@ def run_window(history: History, place: Place) -> RunWindow | None:
         steps_per_point=width,
         alarms=sorted(completed(history, alarms, pauses), key=lambda alarm: alarm.step),
         pauses=pauses,
+        held=_held(history, run, pauses) if pauses else {},
         stop=_stop(history, run),
         is_open=not latest["over"],
         sub_runs=[child["run_id"] for child in children],
     )
+
+
+def outcome_basis(history: History, key: RunKey, step: int | None) -> OutcomeBasis | None:
+    """None if history has no such attempt."""
+    run, here = among("fleet, run_id", [key[:2]]), among("fleet, run_id, attempt", [key])
+    ends = select(
+        history,
+        dict[str, int | None],
+        "SELECT if(empty(a.steps), NULL, arrayMax(a.steps)) AS last"
+        f" FROM private_attempts AS a FINAL WHERE {here}",
+    )
+    if not ends:
+        return None
+    outcomes = select(history, StoredOutcome, f"SELECT * FROM outcomes WHERE {here}")
+    takers = select(  # an attempt has the earlier one's steps before its `from_step`
+        history,
+        dict[str, str | None],
+        f"SELECT agent FROM private_steps FINAL WHERE {run} AND attempt <= {key[2]}"
+        f" AND step = {'NULL' if step is None else step} ORDER BY attempt DESC LIMIT 1",
+    )
+    agent = takers[0]["agent"] if takers else None
+    return OutcomeBasis(next(iter(outcomes), None), ends[0]["last"], agent)
+
+
+def _held(history: History, run: str, pauses: list[Pause]) -> dict[str, Call]:
+    """An alarm on a step that is done holds the next call, and not its own."""
+    text = clipped("coalesce(arguments, message, '')", CHARACTERS)
+    calls = select(
+        history,
+        Call,
+        f"SELECT attempt, step, tool, {text} AS text FROM private_steps FINAL"
+        f" WHERE {run} AND phase = 'pending' ORDER BY attempt DESC, step DESC LIMIT {POINTS}",
+    )
+    held = {}
+    for pause in pauses:
+        raised = pause.attempt, origin.step if (origin := alarm_origin(pause.alarm_id)) else 0
+        if waiting := [call for call in calls if (call.attempt, call.step) >= raised]:
+            held[pause.alarm_id] = waiting[-1]
+    return held
 
 
 def _stop(history: History, run: str) -> list[Intervention]:

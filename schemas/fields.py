@@ -11,7 +11,8 @@ DEFAULT_FLEET = "default"
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARACTERS)]
 # No slash, so that the key FLEET/RUN_ID splits in one way only.
-Fleet = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARACTERS, pattern="^[^/]*$")]
+NO_SLASH = "^[^/]*$"
+Fleet = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=NO_SLASH)]
 Label = Annotated[str, Meta(max_length=limits.NAME_CHARACTERS)]
 RecordId = Annotated[str, Meta(min_length=1, max_length=8_192)]
 Reason = Annotated[str, Meta(max_length=65_536)]

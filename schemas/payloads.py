@@ -74,6 +74,20 @@ def read_events(payload: bytes, *, last_is_step: bool = False) -> tuple[list[Eve
     return events, []
 
 
+def refused_parts(payload: bytes) -> list[bytes]:
+    """The events that `read_events` refuses, as they were sent."""
+    events, refusals = read_events(payload)
+    if not events:
+        return [payload]
+    try:
+        parts = [bytes(part) for part in _PARTS.decode(payload)]
+    except (ValueError, RecursionError):
+        parts = list(_lines(payload))
+    if len(parts) != len(events) + len(refusals):
+        return [payload] if refusals else []
+    return [parts[at] for at, _ in refusals if at is not None]
+
+
 def pack_events(events: Iterable[Event], size: int) -> Iterator[bytes]:
     """Payloads of one event a line, each within `size` bytes unless it is a single event."""
     lines: list[bytes] = []

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 
 from forewarn.schemas.errors import ForewarnError
@@ -27,6 +28,18 @@ class Catalogue:
             except ForewarnError:
                 return None
         return self.known.get(bundle_id)
+
+    def serving(self, fleets: Iterable[str]) -> dict[str, str | None]:
+        """The ids of those that audit these fleets' new runs. None for one that is not found."""
+        promotions = self._store.promotions() if self._store else []
+        promoted = {promotion.fleet: promotion.bundle for promotion in promotions}
+        return {fleet: promoted.get(fleet) or self._own for fleet in fleets}
+
+    @functools.cached_property
+    def _own(self) -> str | None:
+        with contextlib.suppress(ForewarnError):
+            return identify(self._auditor or DEFAULT_BUNDLE)[0]
+        return None
 
     @functools.cached_property
     def known(self) -> dict[str, Manifest]:

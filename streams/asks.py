@@ -37,6 +37,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """The refusal is that the worker knows no such run."""
     alarm_id: str | None = None
     """What a decision that stands is recorded under. A stop with no alarm gets an id of its own."""
+    pauses: int = 0
+    """Those that hold the run after that decision."""
     unchecked: bool = False
     """The answer is about a result whose call never asked, or was reported as not run."""
     version: Literal[1] = 1

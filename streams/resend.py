@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from forewarn.schemas.payloads import read_events
 from forewarn.schemas.records import DeadLetter
+from forewarn.schemas.topics import Topics
 from forewarn.streams.conflicts import LETTER_ID
 from forewarn.streams.ingest import Ingest
 from forewarn.streams.kafka.record import DEAD_LETTER_BYTES
@@ -24,23 +25,30 @@ async def resend(letters: Iterable[DeadLetter], ingest: Ingest) -> list[Resent]:
     return [await _resend(letter, ingest) for letter in letters]
 
 
-async def _resend(letter: DeadLetter, ingest: Ingest) -> Resent:
-    topics = ingest.topics
+def obstacle(letter: DeadLetter, topics: Topics) -> str | None:
+    """Why none of it can be sent again as it is."""
     if letter.id.startswith(LETTER_ID):
-        return Resent(letter.id, False, f"it would be refused again, since {letter.cause}")
+        return f"it would be refused again, since {letter.cause}"
     if letter.size > DEAD_LETTER_BYTES:
-        cause = f"it is cut short: read it at offset {letter.offset} of its topic"
-        return Resent(letter.id, False, cause)
+        return f"it is cut short: read it at offset {letter.offset} of its topic"
     if letter.masked and letter.topic == topics.steps:
-        cause = f"its secrets are masked: read it at offset {letter.offset} of its topic"
+        return f"its secrets are masked: read it at offset {letter.offset} of its topic"
+    if letter.topic not in (topics.steps, topics.outcomes, topics.interventions, topics.notices):
+        return f"it is no record of {letter.topic}: {letter.cause}"
+    return None
+
+
+def holds_events(letter: DeadLetter, topics: Topics) -> bool:
+    """And not a record of Forewarn's own."""
+    return letter.topic in (topics.steps, topics.outcomes) and not letter.key.startswith(SPANS_KEY)
+
+
+async def _resend(letter: DeadLetter, ingest: Ingest) -> Resent:
+    if cause := obstacle(letter, ingest.topics):
         return Resent(letter.id, False, cause)
-    if letter.topic in (topics.interventions, topics.notices) or (
-        letter.topic == topics.steps and letter.key.startswith(SPANS_KEY)
-    ):
+    if not holds_events(letter, ingest.topics):
         await ingest.publish_record(letter.topic, letter.key, letter.value)
         return Resent(letter.id, True)
-    if letter.topic not in (topics.steps, topics.outcomes):
-        return Resent(letter.id, False, f"it is no record of {letter.topic}: {letter.cause}")
     events, refusals = read_events(letter.value)
     await ingest.publish(events)
     if refusals:

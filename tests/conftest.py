@@ -58,6 +58,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.models)
         elif _lane(item) in ("failures", "acting", "restarts", "oauth"):
             item.add_marker(pytest.mark.faults)
+        elif "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
 
 
 def pytest_collection_finish():

@@ -4,8 +4,11 @@ import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
+from forewarn.history.attempts import Ask
+from forewarn.history.unlabelled import unlabelled
 from forewarn.serving.audit import RunAudit
 from forewarn.training.labels import has_outcome
 
@@ -21,13 +24,8 @@ class Candidate(NamedTuple):
     why: str = ""
 
 
-def in_order(audits: Iterable[RunAudit], far: float) -> list[Candidate]:
-    """By turns, a run near the lowest score of the highest `far`, and one drawn by chance.
-
-    The first kind moves the line between the outcomes. The second keeps the labelled runs close
-    to a fair sample, on which a promise rests. Evidence is counted in groups, so a group gets a
-    second label only when all have one.
-    """
+def from_audits(audits: Iterable[RunAudit]) -> tuple[list[Candidate], Counter[str]]:
+    """The runs with no outcome, and by group the number of those with one."""
     labels: Counter[str] = Counter()
     waiting = []
     for audit in audits:
@@ -39,7 +37,24 @@ def in_order(audits: Iterable[RunAudit], far: float) -> list[Candidate]:
             waiting.append(
                 Candidate(start.fleet, start.run_id, start.attempt, group, max(scores), alarm)
             )
-    waiting.sort(key=lambda run: (-run.score, _lot(run)))
+    return waiting, labels
+
+
+def from_history(ask: Ask, fleet: str, moment: datetime) -> tuple[list[Candidate], Counter[str]]:
+    """The same by the stored verdicts, as they were at that moment."""
+    rows = unlabelled(ask, fleet, moment)
+    waiting = [Candidate(fleet, r.run_id, r.attempt, r.task, r.score, r.alarm) for r in rows]
+    return waiting, Counter({row.task: row.labels for row in rows})
+
+
+def in_order(runs: Iterable[Candidate], known: Counter[str], far: float) -> list[Candidate]:
+    """By turns, a run near the lowest score of the highest `far`, and one drawn by chance.
+
+    The first kind moves the line between the outcomes. The second keeps the labelled runs close
+    to a fair sample, on which a promise rests. Evidence is counted in groups, so a group gets a
+    second label only when all have one.
+    """
+    labels, waiting = known.copy(), sorted(runs, key=lambda run: (-run.score, _lot(run)))
     line = far * len(waiting)
     places = sorted(range(len(waiting)), key=lambda place: abs(place + 0.5 - line))
     orders = {

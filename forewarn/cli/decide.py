@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from forewarn.cli import options
-from forewarn.cli.output import console, print_json
+from forewarn.cli.output import console, print_json, warn
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import DEFAULT_FLEET
 from forewarn.schemas.wording import counted
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from forewarn.client import Client
 
 _T = TypeVar("_T")
+_MARKS = {"right": True, "wrong": False, "undo": None}
 _ACTIONS = ("resume", "warn", "pause", "rollback", "stop")
 
 
@@ -63,13 +64,15 @@ def decide(
     if action is None:
         raise ForewarnError(f"say what to do: {', '.join(_ACTIONS)}")
     choice = {"action": action, "by": by or options.login(), "reason": reason}
-    on_gateway(url, config, lambda client: client.tell(alarm_id.strip(), "decision", choice))
-    _confirm({"alarm_id": alarm_id.strip(), **choice}, as_json)
+    told = on_gateway(url, config, lambda c: c.tell(alarm_id.strip(), "decision", choice))
+    _confirm({"alarm_id": told.alarm_id, **choice}, as_json)
+    if told.pauses and action != "pause":
+        warn(f"the run is still held by {counted(told.pauses, 'other pause')}")
 
 
 @click.command()
 @click.argument("alarm_id")
-@click.argument("mark", type=click.Choice(("right", "wrong")))
+@click.argument("mark", type=click.Choice(tuple(_MARKS)))
 @options.by
 @options.url
 @options.config
@@ -78,12 +81,12 @@ def feedback(
     alarm_id: str, mark: str, by: str | None, url: str | None, config: Path | None, as_json: bool
 ) -> None:
     """Mark an alarm right or wrong. This moves no run, and is stored apart from its outcome."""
-    fields = {"correct": mark == "right", "by": by or options.login()}
+    fields = {"correct": _MARKS[mark], "by": by or options.login()}
     on_gateway(url, config, lambda client: client.tell(alarm_id.strip(), "feedback", fields))
     if as_json:
         print_json({"alarm_id": alarm_id.strip(), **fields})
     else:
-        click.echo(f"The alarm is marked {mark}.")
+        click.echo("Your mark is withdrawn." if mark == "undo" else f"The alarm is marked {mark}.")
 
 
 def _confirm(decision: dict[str, str | None], as_json: bool) -> None:

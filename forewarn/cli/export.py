@@ -35,12 +35,12 @@ def export(
     **flags: Any,
 ) -> None:
     """Write history as a run file, with a line for each attempt."""
-    from forewarn.history import attempts
+    from forewarn.history.period import Period
     from forewarn.training.export import as_line, has_gaps
     from forewarn.training.labels import has_outcome
     from forewarn.training.progress import tracked
 
-    period = attempts.Period(options.moment(since, "--since"), options.moment(until, "--until"))
+    period = Period(options.moment(since, "--since"), options.moment(until, "--until"))
     counts = Counter(runs=0, steps=0, outcomes=0, intervened=0, incomplete=0)
     with (
         asking(history_settings(config, flags)) as ask,

@@ -15,18 +15,12 @@ if TYPE_CHECKING:
     from forewarn.training.reports.sources import Source
 
 _BUDGETS_SHOWN = 3
-_STEPS = {
-    "send-outcomes": "send outcomes",
-    "stay-in-shadow": "stay in shadow mode",
-    "pilot": "start a pilot",
-    "continue-pilot": "go on with the pilot",
-    "fix-pilot": "fix the pilot",
-    "enforce": "enforce",
-}
 _COLUMNS = ("source", "alarmed", "caught", "alone", "false alarms", "precision", "steps left")
 
 
 def print_report(report: "FleetReport") -> None:
+    from forewarn.training.reports.fleet import STEP_WORDS
+
     out, whole = console(), report.all_sources
 
     def section(title: str, *lines: str) -> None:
@@ -35,7 +29,7 @@ def print_report(report: "FleetReport") -> None:
 
     out.print(f"The fleet {excerpt(report.fleet, 256)}", style="bold")
     out.print(f"  {_basis(whole)}", soft_wrap=True)
-    section(f"Next step: {_STEPS[report.next_step]}", f"That is because {report.why}.")
+    section(f"Next step: {STEP_WORDS[report.next_step]}", f"That is because {report.why}.")
     section("Caught", _caught(whole))
     if report.sources:
         out.print(results.table(_COLUMNS, [_cells(row) for row in report.sources]))

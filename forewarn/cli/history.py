@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from forewarn.schemas.errors import ForewarnError
 
 if TYPE_CHECKING:
-    from forewarn.history.attempts import Ask, Attempt, Period
+    from forewarn.history.attempts import Ask, Attempt
+    from forewarn.history.period import Period
     from forewarn.settings import Settings
 
 

@@ -62,7 +62,7 @@ def recorded(
         raise click.UsageError(
             "pass run files, or name a history with --url, --data or --clickhouse"
         )
-    from forewarn.history.attempts import Period
+    from forewarn.history.period import Period
     from forewarn.training.export import natural_run
 
     period = Period(options.moment(since, "--since"), options.moment(until, "--until"))

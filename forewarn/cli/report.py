@@ -14,7 +14,7 @@ from forewarn.cli.output import console, print_json, warn
 from forewarn.schemas.errors import ForewarnError
 
 if TYPE_CHECKING:
-    from forewarn.history.attempts import Period
+    from forewarn.history.period import Period
     from forewarn.history.reports.versions import By
     from forewarn.history.results import Result
     from forewarn.settings import Settings
@@ -65,7 +65,7 @@ def report(
     **flags: Any,
 ) -> None:
     """Run a named report on history. Without a name, list them."""
-    from forewarn.history.attempts import Period
+    from forewarn.history.period import Period
     from forewarn.history.results import Result, encode
     from forewarn.training.reports import REPORTS, versions
 

@@ -90,6 +90,7 @@ def retrain(every: str | None, config: Path | None, as_json: bool, **flags: Any)
 
 def _round(job: _Job, settings: "Settings", as_json: bool) -> None:
     from forewarn.history import attempts
+    from forewarn.history.period import Period
     from forewarn.serving.bundle import check_writable, load_bundle
     from forewarn.training.promotion import promote
     from forewarn.training.retraining import succession
@@ -108,7 +109,7 @@ def _round(job: _Job, settings: "Settings", as_json: bool) -> None:
         promoted = standing and standing.bundle
         current = load_bundle(store.fetch(promoted, Path(scratch)) if promoted else auditor)
         budget = succession.budget_of(current, job.far, job.confidence)
-        period = attempts.Period(since=datetime.now(UTC) - timedelta(job.days))
+        period = Period(since=datetime.now(UTC) - timedelta(job.days))
         with asking(settings) as ask:
             if not (promoted or job.named_auditor):
                 succession.check_serving(current, attempts.latest_bundle(ask, job.fleet), store)

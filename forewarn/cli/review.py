@@ -26,13 +26,13 @@ def review(
     from forewarn.serving.audit import audit_runs
     from forewarn.serving.policy.policy import Policies
     from forewarn.serving.quotes import excerpt
-    from forewarn.training.review import in_order
+    from forewarn.training.review import from_audits, in_order
 
     bad = BadInput()
     with showing_progress() as show, recorded(config, flags, outcomes, bad, show) as (own, runs):
         bundle = own.load_bundle()
         audits = audit_runs(bundle, runs, own.model, policies=Policies(own.fleets))
-        waiting = in_order(audits, bundle.manifest.calibration.far)
+        waiting = in_order(*from_audits(audits), bundle.manifest.calibration.far)
     for run in waiting[:top]:
         if as_json:
             print_json({name: value for name, value in run._asdict().items() if name != "group"})

@@ -1,6 +1,9 @@
 """Templates, and the words for times and numbers in them. All text is escaped."""
 
 import contextlib
+import itertools
+import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -8,9 +11,11 @@ from urllib.parse import urlencode
 
 import jinja2
 import msgspec
+from markupsafe import Markup
 
 from forewarn.console import risk
-from forewarn.history import run_window
+from forewarn.console.outcomes import revision
+from forewarn.history import run_list, run_window
 from forewarn.history.run_report import Usage
 from forewarn.schemas.events import as_text
 from forewarn.schemas.wording import counted
@@ -20,17 +25,48 @@ from forewarn.training import card
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 
 
-def link(page: str, **parameters: Any) -> str:
+def link(page: str, /, **parameters: Any) -> str:
     """Relative, so that a proxy may serve the console under a path."""
-    query = urlencode({name: value for name, value in parameters.items() if value is not None})
+    query = urlencode({n: _spelt(value) for n, value in parameters.items() if value is not None})
     return f"./{page}{'?' * bool(query)}{query}"
 
 
-def run_link(fleet: str, run_id: str, attempt: int | None = None, step: int | None = None) -> str:
+def _spelt(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).replace(tzinfo=None).isoformat().removesuffix(":00")
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+@jinja2.pass_context
+def here(context: jinja2.runtime.Context, **changes: Any) -> str:
+    """This page with all of its filters but for these, and from its first row."""
+    return link(context["path"], **{**context["query"], "cursor": None, **changes})
+
+
+def run_link(
+    fleet: str, run_id: str, attempt: int | None = None, step: int | None = None, **more: Any
+) -> str:
     """The id is no part of the path, in which a browser would resolve one such as `..`."""
     first = step and step - step % run_window.STEPS
-    page = link("run", fleet=fleet, id=run_id, attempt=attempt, first=first or None)
+    page = link("run", fleet=fleet, id=run_id, attempt=attempt, first=first or None, **more)
     return page if step is None else f"{page}#step-{step}"
+
+
+def marked(text: str, words: Sequence[str]) -> Markup:
+    """With each of these words highlighted, in any case."""
+    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
+    return _wrapped(re.split(f"({pattern})", text, flags=re.IGNORECASE), "mark")
+
+
+def sentence(text: str) -> Markup:
+    """One of our messages, which begin in lower case and have code between backticks."""
+    return _wrapped(re.split("`([^`]*)`", f"{text[:1].upper()}{text[1:].rstrip('.')}."), "code")
+
+
+def _wrapped(parts: Sequence[str], tag: str) -> Markup:
+    """Every second part goes into such an element."""
+    forms = itertools.cycle((Markup("{}"), Markup(f"<{tag}>{{}}</{tag}>")))
+    return Markup().join(form.format(part) for part, form in zip(parts, forms, strict=False))
 
 
 def ago(moment: datetime) -> str:
@@ -84,7 +120,10 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals |= {
     "link": link,
+    "here": here,
     "run_link": run_link,
+    "revision": revision,
+    "beginning": run_list.BEGINNING,
     "describe_rule": card.describe_rule,
     "risk": risk,
     "limits": run_window,
@@ -92,9 +131,12 @@ _TEMPLATES.globals |= {
 }
 _TEMPLATES.filters |= {
     "ago": ago,
+    "builtins": msgspec.to_builtins,
     "counted": counted,
     "duration": duration,
     "excerpt": excerpt,
+    "marked": marked,
+    "sentence": sentence,
     "named_values": named_values,
     "number": "{:,}".format,
     "points": lambda value: f"{100 * value:+.1f}".replace("-", "\N{MINUS SIGN}"),
@@ -104,5 +146,5 @@ _TEMPLATES.filters |= {
 }
 
 
-def render(template: str, **facts: Any) -> bytes:
+def render(template: str, facts: Mapping[str, Any]) -> bytes:
     return _TEMPLATES.get_template(f"{template}.html").render(facts).encode(errors="replace")

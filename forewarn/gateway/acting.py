@@ -89,7 +89,7 @@ class Acting:
             self._post_feedback,
             ("decide",),
             operation="postFeedback",
-            summary="Mark an alarm right or wrong.",
+            summary="Mark an alarm right or wrong, or withdraw a mark.",
             request=Body("The mark.", [Judgement]),
             responses={202: Body("Kafka has it.", [Accepted]), **FAULTS, **_NO_ALARM},
         )
@@ -149,8 +149,8 @@ class Acting:
     async def _post_decision(self, request: web.Request) -> web.Response:
         about, choice = _about(request), parsed(await read_body(request), Choice)
         by = request[GRANT].signed(choice.by)
-        await self._decide(Decision(**about, action=choice.action, by=by, reason=choice.reason))
-        return json_response(Accepted(about["alarm_id"]))
+        decision = Decision(**about, action=choice.action, by=by, reason=choice.reason)
+        return json_response(Accepted(about["alarm_id"], (await self._decide(decision)).pauses))
 
     async def _post_stop(self, request: web.Request) -> web.Response:
         run, body = _run(request), await read_body(request)

@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 from forewarn.access.grants import Denied
 from forewarn.gateway.messages import Problem
 from forewarn.gateway.throttle import Throttled
+from forewarn.history.paging import BadFilter
 from forewarn.history.store import HistoryUnavailable
 from forewarn.schemas import limits
 from forewarn.schemas.payloads import parse_json
@@ -32,6 +33,8 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except (Refused, Denied) as error:
         return json_response(Problem(str(error)), error.status)
+    except BadFilter as error:
+        return json_response(Problem(str(error)), 400)
     except Throttled as error:
         return json_response(Problem(str(error)), 429, {"Retry-After": str(error.seconds)})
     except (BrokerUnavailable, HistoryUnavailable) as error:

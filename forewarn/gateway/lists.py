@@ -1,7 +1,7 @@
 """The paged lists of runs, alarms and dead letters."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
@@ -18,6 +18,7 @@ from forewarn.history.paging import BadFilter, Page, Paging
 from forewarn.history.results import Result, encode
 from forewarn.history.run_list import ListedRun, RunFilter, list_runs
 from forewarn.history.store import History
+from forewarn.schemas.allowed import allowed
 
 _T = TypeVar("_T")
 
@@ -55,7 +56,7 @@ def routes(lanes: Lanes) -> list[Route]:
         form = request.query.get("format") or "json"
         if form not in _FORMATS:
             raise Refused(400, f"bad parameter: `format` must be one of {', '.join(_FORMATS)}")
-        asked = parameters(request, listing.asked, beside="format")
+        asked = parameters(request.query, listing.asked, "format")
 
         def read(history: History) -> web.Response:
             page = listing.read(history, asked)
@@ -72,25 +73,27 @@ def routes(lanes: Lanes) -> list[Route]:
                 headers["Link"] = f'<{following}>; rel="next"'
             return web.Response(body=encode(Result.of(kind, page.items), form), headers=headers)
 
-        try:
-            return await lanes.searches.within(request[GRANT].fleets).look_up(read)
-        except BadFilter as error:
-            raise Refused(400, str(error)) from None
+        return await lanes.searches.within(request[GRANT].fleets).look_up(read)
 
     return [_route(listing, functools.partial(get, listing)) for listing in LISTS]
 
 
-def parameters(
-    request: web.Request, kind: type[_T], *, lenient: bool = False, beside: str = ""
-) -> _T:
-    """Empty ones are left out, as forms send them, and `beside`. With `lenient`, unknown ones."""
-    names = {field.name for field in msgspec.structs.fields(kind)}  # type: ignore[arg-type]
-    given = {n: text for n, text in request.query.items() if text and (n in names or not lenient)}
-    given.pop(beside, None)
-    try:
-        return msgspec.convert(given, kind, strict=False)
-    except ValueError as error:
-        raise Refused(400, f"bad parameter: {str(error).replace('`$.', '`')[:300]}") from None
+def parameters(query: Mapping[str, str], kind: type[_T], *beside: str) -> _T:
+    """Empty ones are left out, as forms send them, and so are those named `beside`."""
+    fields = {field.name: field for field in msgspec.structs.fields(kind)}  # type: ignore[arg-type]
+    given = {}
+    for name, text in query.items():
+        if not text or name in beside:
+            continue
+        if name not in fields:
+            raise BadFilter(f"there is no filter `{name[:60]}`: choose from {', '.join(fields)}")
+        try:
+            given[name] = msgspec.convert(text, fields[name].type, strict=False)
+        except ValueError:
+            raise BadFilter(f"`{name}` must be {allowed(fields[name].type)}") from None
+    for name in (name for name, field in fields.items() if field.required and name not in given):
+        raise BadFilter(f"`{name}` is missing")
+    return kind(**given)
 
 
 def _route(listing: Listing, handler: Handler) -> Route:

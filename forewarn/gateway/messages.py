@@ -67,14 +67,17 @@ class Stopping(Struct):
 
 
 class Judgement(Struct):
-    """Whether an alarm was right."""
+    """Whether an alarm was right. Null withdraws the mark that `by` gave."""
 
-    correct: bool
+    correct: bool | None
     by: Label | None = None
 
 
-class Accepted(Struct):
+class Accepted(Struct, omit_defaults=True):
+    """After a decision, `pauses` counts those that still hold the run, if any do."""
+
     alarm_id: str
+    pauses: int = 0
 
 
 class Erasure(Struct, forbid_unknown_fields=True):

@@ -14,6 +14,8 @@ from forewarn.history.store import QUERY_SECONDS, History, HistoryUnavailable, Q
 _T = TypeVar("_T")
 
 NO_HISTORY = "this gateway has no history: start it with --clickhouse"
+LONG_SECONDS = 900
+"""For work of many queries, which shows its progress and can be cancelled."""
 _SCOPES_KEPT = 1_024
 
 
@@ -24,13 +26,13 @@ class Lane:
         self._history = history
         self._threads = ThreadPoolExecutor(threads, name)
         self._seconds = seconds
-        self._fleets: Fleets = None
+        self.fleets: Fleets = None
         self._limited = functools.lru_cache(_SCOPES_KEPT)(for_own_sql)
 
     def within(self, fleets: Fleets) -> Self:
         """The same threads, on a history that holds only these fleets."""
         other = copy.copy(self)
-        other._fleets = fleets
+        other.fleets = fleets
         return other
 
     async def read(self, read: Callable[[History], _T]) -> _T:
@@ -38,7 +40,7 @@ class Lane:
             raise HistoryUnavailable(NO_HISTORY)
 
         def run(history: History) -> _T:
-            return read(history if self._fleets is None else self._limited(history, self._fleets))
+            return read(history if self.fleets is None else self._limited(history, self.fleets))
 
         job = asyncio.get_running_loop().run_in_executor(self._threads, run, self._history)
         try:
@@ -66,6 +68,9 @@ class Lanes:
         self.searches = Lane(history, "searches", 2)
         self.figures = Lane(history, "figures", 1)
         """Sums over whole fleets."""
+        self.reports = Lane(history, "reports", 1, LONG_SECONDS)
+        self.trials = Lane(history, "trials", 1, LONG_SECONDS)
+        """Rules that are tried on past runs."""
         self.bundles = Lane(history, "bundles", 2)
         """Calls to the store of bundles, which may be away while history is not."""
         self.sessions = Lane(history, "sessions", 2)

@@ -58,7 +58,7 @@ class Gateway:
         self._acting = Acting(ingest, replies, self._throttle, self._pacer)
         self._hooks = Hooks(self._acting, ingest, replies, self._throttle)
         self.otlp = otlp.Otlp(ingest, keyring, self._throttle, self._pacer)
-        self._ingest = ingest
+        self.ingest = ingest
         self.lanes = Lanes(history)
         self.sessions = Sessions(keyring or Keyring(), ingest, self.lanes.sessions)
         self._queries = Queries(history, query_seconds)
@@ -114,7 +114,7 @@ class Gateway:
             run,
             *lists.routes(self.lanes),
             *self._queries.routes(),
-            *Admin(self._ingest, self.lanes).routes(),
+            *Admin(self.ingest, self.lanes).routes(),
             described,
         ]
 
@@ -142,7 +142,7 @@ class Gateway:
                 counts[event.fleet] = counts.get(event.fleet, 0) + 1
         release = self._throttle.admit(counts, len(body))
         try:
-            await self._pacer.publish(events, counts, len(body), self._ingest.publish)
+            await self._pacer.publish(events, counts, len(body), self.ingest.publish)
         finally:
             release()
         metrics.ACCEPTED.inc(len(events))

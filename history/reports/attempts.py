@@ -1,8 +1,8 @@
 """What every report starts from: each attempt with its group, its outcome and its alarms."""
 
-from forewarn.history.attempts import Period
 from forewarn.history.natural import intervened
 from forewarn.history.paging import of_fleet
+from forewarn.history.period import Period
 
 # `firsts` has each source's first alarm. One about an unaudited step says nothing of its run.
 _ATTEMPTS = """

@@ -1,6 +1,7 @@
 """Alarms, and failures without one, by source, tool and kind of error."""
 
-from forewarn.history.attempts import Period
+from forewarn.history.paging import literal
+from forewarn.history.period import Period
 from forewarn.history.reports.attempts import of_attempts, sums
 
 ROWS = 1_000
@@ -19,7 +20,7 @@ _SAID = r"""if(ifNull(error, '') != '', assumeNotNull(error), if(
 
 # A quiet run is placed by what it shows, and not by its outcome, so that its group's precision is
 # what a rule on that step would have.
-_GROUPS = """
+_PLACED = """
 signs AS (
     SELECT fleet, run_id, attempt,
         groupArrayIf((step, sign), (fleet, run_id, attempt, step) IN (
@@ -29,7 +30,7 @@ signs AS (
             AS likeliest
     FROM (
         SELECT fleet, run_id, attempt, step, {said} AS said,
-            (CAST(tool, 'Nullable(String)'), if(said = '', NULL, {kind})) AS sign
+            (CAST(nullIf(tool, ''), 'Nullable(String)'), if(said = '', NULL, {kind})) AS sign
         FROM steps WHERE {fleet}
     )
     GROUP BY fleet, run_id, attempt
@@ -50,7 +51,14 @@ placed AS (
             undated, is_later, avgIf(is_later, NOT undated) OVER (PARTITION BY fleet) AS later_share
         FROM halves
     ) AS h LEFT JOIN signs USING (fleet, run_id, attempt)
-),
+)"""
+_MEMBERS = """
+SELECT fleet, run_id, attempt FROM placed
+WHERE arrayExists(
+    place -> (ifNull(place.1, ''), ifNull(place.2.1, ''), ifNull(place.2.2, '')) = {group}, places
+)
+"""
+_GROUPS = """,
 task_groups AS (
     SELECT fleet, place.1 AS source, place.2.1 AS tool, place.2.2 AS error, {counts},
         countIf((NOT undated AND (has_alarm OR has_failed)) AS is_dated) AS d,
@@ -71,7 +79,7 @@ ORDER BY fleet, failed DESC, runs DESC, source, tool, error LIMIT {rows} BY flee
 
 def failure_groups(fleet: str | None, period: Period) -> str:
     return of_attempts(
-        _GROUPS,
+        _PLACED + _GROUPS,
         fleet,
         period,
         said=_SAID,
@@ -80,3 +88,9 @@ def failure_groups(fleet: str | None, period: Period) -> str:
         failed_of_known=sums("k", "f"),
         later_of_dated=sums("d", "l"),
     )
+
+
+def members(fleet: str | None, source: str, tool: str, error: str) -> str:
+    """SQL for the keys of a group's attempts. What the group has as NULL is empty here."""
+    group = f"({', '.join(map(literal, (source, tool, error)))})"
+    return of_attempts(_PLACED + _MEMBERS, fleet, Period(), said=_SAID, kind=_KIND, group=group)

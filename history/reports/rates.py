@@ -1,8 +1,8 @@
 """Failures by tool, how early alarms come, and false alarms."""
 
 from forewarn.history import alarm_counts
-from forewarn.history.attempts import Period
 from forewarn.history.paging import of_fleet
+from forewarn.history.period import Period
 from forewarn.history.reports.attempts import of_attempts, sums
 
 _FAILURES = """

@@ -1,8 +1,8 @@
 """What each rule, check and auditor caught, and what Forewarn used to do it."""
 
 from forewarn.history import alarm_counts
-from forewarn.history.attempts import Period
 from forewarn.history.paging import of_fleet
+from forewarn.history.period import Period
 from forewarn.history.reports.attempts import of_attempts, sums
 
 # Every attempt also counts under the source NULL. That row so has the fleet's totals, which the

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from forewarn.history.attempts import Period
+from forewarn.history.period import Period
 from forewarn.history.query import text_literal
 from forewarn.history.reports.attempts import of_attempts, sums
 

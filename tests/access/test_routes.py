@@ -20,7 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from forewarn.access.grants import SCOPES
 from forewarn.access.keyring import Keyring
 from forewarn.client import connected
-from forewarn.console.routes import add_console
+from forewarn.console.routes import Console
 from forewarn.gateway import otlp
 from forewarn.gateway.routes import Gateway, application
 from forewarn.schemas.errors import ForewarnError
@@ -67,6 +67,7 @@ ROUTES = {
     "GET /livez": Route(None),
     "GET /openapi.json": Route(None),
     "GET /static/{name}": Route(None, url="/static/icon.svg"),
+    "GET /sign-in": Route(None, 0),
     "POST /sign-in": Route(None, 400),
     "POST /sign-out": Route(None, 303),
     "GET /metrics": Route("read", all_fleets=True),
@@ -90,7 +91,16 @@ ROUTES = {
     "GET /alarms": Route("read", url="/alarms?fleet=mine"),
     "GET /runs": Route("read", url="/runs?fleet=mine"),
     "GET /run": Route("read", 404, url="/run?fleet=mine&id=none"),
-    "GET /evidence": Route("read", url="/evidence?fleet=mine"),
+    **{
+        f"GET /{page}": Route("read", url=f"/{page}?fleet=mine")
+        for page in ("evidence", "report", "failures", "versions", "pilot", "rule")
+    },
+    "GET /review": Route("read", url="/review?fleet=mine&queue=1"),
+    "GET /dead-letters": Route("read", all_fleets=True),
+    "POST /figures/{id}": Route("read", body={"action": "cancel"}, filters=True),
+    "POST /outcome": Route(
+        "decide", 404, {"fleet": "mine", "run_id": "none", "attempt": 0, "replaces": ""}
+    ),
 }
 GRPC = {"traces": (ExportTraceServiceRequest, SPANS), "logs": (ExportLogsServiceRequest, LOGS)}
 HOLDERS = [(scope, fleet) for scope in SCOPES for fleet in ("mine", "other", "*")]
@@ -145,8 +155,8 @@ def guarded(tmp_path_factory):
 
 
 def test_the_table_has_every_route():
-    app = application(dict, None, Gateway(None, None, None))
-    add_console(app, None, dict, Keyring(), None)
+    app = application(dict, None, gateway := Gateway(None, None, None))
+    Console(gateway, None, dict, Keyring()).add_to(app)
     routes = {f"{r.method} {r.resource.canonical}" for r in app.router.routes()}
     assert {route.replace("HEAD", "GET") for route in routes} == set(ROUTES)
     assert {signal.name for signal in otlp._SIGNALS} == set(GRPC)
@@ -172,7 +182,7 @@ def test_each_route_with_each_token(guarded, name):
     for holder in ("", "fw_unknown", *HOLDERS):
         reply = guarded.ask(holder, method, url, route.body)
         if route.scope is None:
-            expected, told = route.status, ""
+            expected, told = route.status or (303 if holder[:1] == ("read",) else 401), ""
         elif holder not in HOLDERS:
             expected, told = 401, "oken"
             assert reply.headers["WWW-Authenticate"].startswith("Bearer")

@@ -3,19 +3,16 @@
 import functools
 import http.server
 import json
-import shutil
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from forewarn.console.rendering import link, run_link
 from forewarn.training.promotion import promote
-from forewarn_sdk import Forewarn, RunStopped
-from tests.real_parts import cannot_have
+from forewarn_sdk import RunStopped
+from tests.support.browsing import press
 from tests.support.bundles import variant
-from tests.support.enforcing import FLEET, Case
+from tests.support.enforcing import FLEET
 from tests.support.processes import eventually
 from tests.support.runs import event
 from tests.support.servers import listening
@@ -31,50 +28,6 @@ from tests.support.site import (
     write,
 )
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-expect.set_options(timeout=60_000)
-
-
-# Not for the session: while Playwright is open, this thread cannot run another event loop.
-@pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
-        cannot_have("Chromium", "there is no `chromium` on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Content Security" in line.text and faults.append(line))
-        page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r))
-        yield page
-    assert not faults
-
-
-@pytest.fixture
-def refund(enforcing):
-    """Starts an agent whose refund a rule pauses."""
-    with (
-        Forewarn(enforcing.url, fleet=FLEET, timeout=30, on_fault="stop", max_pause=60) as client,
-        ThreadPoolExecutor() as threads,
-    ):
-
-        def begin():
-            run = client.run("Refund the sofa")
-
-            def work():
-                with run, run.gate("refund", {"amount": 900}) as call:
-                    call.result = "the money is back"
-                return call.result
-
-            return Case(enforcing, run.id), threads.submit(work)
-
-        yield begin
-
 
 def test_a_person_sees_an_alarm_come_opens_the_run_and_resumes_it(enforcing, page, refund):
     enforcing.send({"type": "start", "fleet": FLEET, "run_id": uuid.uuid4().hex})
@@ -89,14 +42,15 @@ def test_a_person_sees_an_alarm_come_opens_the_run_and_resumes_it(enforcing, pag
     row.get_by_role("link", name=case.run_id).click()
     expect(page.locator(".step.blamed")).to_contain_text("big-refund")
     assert not agent.done()
-    page.get_by_role("button", name="Resume").click()
+    page.locator("#pauses").get_by_role("button", name="Resume").click()
     assert agent.result(60) == "the money is back"
     expect(page.locator("#findings")).to_contain_text("Resumed by Ada")
     expect(page.locator("#step-0")).to_contain_text("the money is back")
     expect(page.get_by_role("button", name="Resume")).to_have_count(0)
 
     page.get_by_role("button", name="Set step 0 as decisive").click()
-    page.keyboard.type("too generous\n")
+    page.keyboard.type("too generous")
+    page.keyboard.press("Control+Enter")
     (label,) = eventually(lambda: case.rows("outcomes"))
     told = label["success"], label["step"], label["reason"], label["source"]
     assert told == (False, 0, "too generous", "Ada")
@@ -124,7 +78,8 @@ def test_the_stop_button_of_a_run_names_that_run(site, page):
     with serving(site.history, site.store, replies=worker) as served:
         page.goto(f"{served.url}/{run_link(fleet, run_id)}")
         page.get_by_placeholder("Your name").fill("Ada")
-        page.get_by_role("button", name="Stop").click()
+        press(page, "Stop")
+        press(page, "Stop the run")
         expect(page.locator("#toast")).to_have_text("Stop requested.")
     assert [(d.fleet, d.run_id, d.by) for d in worker.asked] == [(fleet, run_id, "Ada")]
 
@@ -207,7 +162,14 @@ def test_script_tags_in_every_field_stay_text(site, page, tmp_path):
         link(""): "bundle",
         link("alarms", fleet=fleet): "run alarm source",
         link("runs", q=hostile("task"), tool=hostile("tool")): "run task",
-        link("evidence"): "bundle promoter promotion refusal topic key bytes",
+        link("evidence"): "promoter promotion",
+        link("dead-letters"): "refusal topic key bytes",
+        link("report", fleet=fleet): "source",
+        link("failures", fleet=fleet): "source tool run",
+        link("versions", fleet=fleet): "agent_version",
+        link("rule", fleet=fleet, when="true", name=hostile("rule")): "run rule",
+        link("review", fleet=fleet): "",
+        link("runs", **{hostile("filter"): "x"}): "filter",
         link("run", id=hostile("nobody")): "",
     }
     page.set_viewport_size({"width": 360, "height": 700})
@@ -223,7 +185,7 @@ def test_script_tags_in_every_field_stay_text(site, page, tmp_path):
     page.goto(f"{site.url}/alarms")
     page.locator("#waiting a").first.click()
     expect(page.get_by_label("Why")).to_have_value(hostile("reason"))
-    assert json.loads(page.locator("#outcome").get_attribute("data-event")).items() >= run.items()
+    assert json.loads(page.locator("#standing").get_attribute("data-run")).items() >= run.items()
 
 
 def test_signing_in_and_out(page, site, tmp_path):
@@ -248,7 +210,7 @@ def test_signing_in_and_out(page, site, tmp_path):
         sign_in(secrets["viewer"])
         expect(page.locator("#waiting")).to_contain_text("guarded")
         assert page.url == f"{one.url}/alarms?fleet=own" and not page.evaluate("document.cookie")
-        assert not page.locator("main button").count()
+        assert not page.locator("main .actions button").count()
         page.get_by_role("button", name="Sign out").click()
         sign_in(secrets["ada"])
         expect(page.get_by_role("button", name="Sign out")).to_contain_text("ada")
@@ -260,3 +222,29 @@ def test_signing_in_and_out(page, site, tmp_path):
         expect(page.locator("#toast")).to_contain_text("session has ended")
         page.get_by_role("link", name="Sign in again").click()
         expect(page.get_by_label("Token")).to_be_focused()
+
+
+def test_a_link_to_a_step_outlasts_signing_in_and_the_end_of_a_session(page, site, tmp_path):
+    tokens = tmp_path / "tokens.toml"
+    secrets = {name: issue(tokens, name, "read") for name in ("first", "second")}
+    write(site.history, *(event("step", "far", step=n, message="Hi") for n in range(100)))
+
+    def sign_in(secret):
+        page.get_by_label("Token").fill(secret)
+        press(page, "Sign in")
+
+    with serving(site.history, site.store, tokens=tokens) as guarded:
+        page.goto(f"{guarded.url}/sign-in")
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+        page.goto(f"{guarded.url}/{run_link('default', 'far', step=90)}")
+        sign_in("fw_mistyped")
+        expect(page.get_by_role("alert")).to_contain_text("is unknown")
+        sign_in(secrets["first"])
+        expect(page.locator("#step-90")).to_be_in_viewport()
+        revoke(tokens, "first")
+        expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+        page.get_by_role("link", name="Sign in again").click()
+        sign_in(secrets["second"])
+        expect(page.locator("#step-90")).to_be_in_viewport()
+        page.goto(f"{guarded.url}/sign-in")
+        expect(page.get_by_role("heading", name="Fleets")).to_be_visible()

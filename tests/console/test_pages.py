@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from forewarn.console import risk
+from forewarn.console.pages import PAGES
 from forewarn.console.rendering import run_link
 from forewarn.history.run_window import Place, run_window
 from forewarn.history.store import History
@@ -36,13 +37,12 @@ def settled(site, path, expected, **params):
 
 
 def test_an_empty_history_says_how_to_send_a_run_that_raises_an_alarm(site):
-    for path in ("/", "/alarms", "/runs"):
+    for path in ("/review", "/report", "/rule", "/evidence", "/", "/alarms", "/runs"):
         text = words(site.page(path))
         assert f"OTEL_EXPORTER_OTLP_ENDPOINT={site.url} " in text and "forewarn_sdk" in text
     (start, *steps, _), refused = read_events(re.search(r"-d '(.*?)'", text)[1].encode())
     (audit,) = audit_runs(load_bundle(), [Run(start, steps, None)], policies=Policies())
     assert audit.alarm and not refused
-    assert "No pilot has run" in settled(site, "/evidence", "None yet")
 
 
 def test_a_fleet_shows_its_work_and_its_false_alarms_against_the_budget(site):
@@ -58,7 +58,8 @@ def test_a_fleet_shows_its_work_and_its_false_alarms_against_the_budget(site):
     text = settled(site, "/", "budget 5%", fleet="busy")
     for figure in ("Runs 20 40 steps", "Alarms 8 ", "Coverage 65%", "Lag 250 ms", "fast bundle"):
         assert figure in text
-    assert "False alarms 40% Unknown of 20 successful" in text
+    assert "False alarms 40% Unknown by the auditor alone, of 20 successful" in text
+    assert "No pilot has run" in settled(site, "/evidence", "None yet")
     assert "the bundle promises nothing" in site.page("/", fleet="busy")
     assert len(re.findall(r"UTC: 40%</title>", site.page("/", fleet="busy"))) == 1
 
@@ -158,10 +159,10 @@ def test_the_evidence_has_the_pilot_and_the_contest(site, tmp_path):
 
 @pytest.mark.parametrize(
     ("path", "cause"),
-    [("/run", "`id`"), ("/runs?since=soon", "`since`"), ("/alarms?cursor=x", "`cursor`")],
+    [("/run", "id"), ("/runs?since=soon", "since"), ("/alarms?cursor=x", "cursor")],
 )
 def test_a_bad_address_names_its_mistake(site, path, cause):
-    assert cause in site.page(path, 400)
+    assert f"<code>{cause}</code>" in site.page(path, 400)
 
 
 def test_without_history_each_page_says_so(site):
@@ -173,6 +174,6 @@ def test_without_history_each_page_says_so(site):
         (History("", "", connect), "reach ClickHouse"),
     ):
         with serving(history, site.store) as bare:
-            for path in ("/", "/alarms", "/runs", "/run?id=r", "/evidence"):
+            for path in (f"/{name}{'?id=r' * (name == 'run')}" for name in PAGES):
                 assert cause in bare.page(path, 503)
             assert cause in json.loads(bare.page("/v1/alarms", 503))["error"]

@@ -63,7 +63,7 @@ def test_a_token_signs_its_stop_and_stays_in_its_fleets(site, tmp_path):
                 guarded.client.post(path, json=body, headers=bearing(secret)).status_code == status
             )
         page = guarded.client.get("/run?id=seen", headers=bearing(reader))
-        assert page.status_code == 200 and "data-run" not in page.text
+        assert page.status_code == 200 and "data-action" not in page.text
     assert [(d.fleet, d.by, d.reason) for d in worker.asked] == [("mine", "lead/ada", "why")]
 
 
@@ -97,9 +97,9 @@ def test_a_resumed_run_can_be_stopped_and_its_page_then_shows_that(site):
 def test_a_run_is_open_until_its_latest_attempt_ends_whatever_shadow_would_do(site):
     step = event("step", "twice", step=0, attempt=1)
     write(site.history, event("end", "twice"), step, stop_of(step, mode="shadow"))
-    assert "data-run" in site.page("/run", id="twice", attempt=0)
+    assert "data-action" in site.page("/run", id="twice", attempt=0)
     write(site.history, event("end", "twice", attempt=1))
-    assert "data-run" not in site.page("/run", id="twice")
+    assert "data-action" not in site.page("/run", id="twice")
 
 
 def test_a_pause_shows_on_later_attempts_and_a_stop_there_ends_it(site):

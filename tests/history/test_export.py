@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from forewarn.history import attempts
+from forewarn.history.period import Period
 from forewarn.history.query import query
 from forewarn.history.rows import Batch
 from forewarn.history.store import QueryError
@@ -28,7 +29,7 @@ def store(history, items):
 
 
 def lines(ask, fleet, *period):
-    found = attempts.of_fleet(ask, fleet, attempts.Period(*period))
+    found = attempts.of_fleet(ask, fleet, Period(*period))
     return {line["run_id"]: line for line in map(json.loads, map(as_line, found))}
 
 

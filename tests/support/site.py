@@ -11,8 +11,8 @@ from aiohttp import web
 
 from forewarn.access import token_file
 from forewarn.access.keyring import Keyring
-from forewarn.console.pages import Pages
-from forewarn.console.routes import add_console
+from forewarn.console.routes import Console
+from forewarn.console.sources import Sources
 from forewarn.gateway import openapi
 from forewarn.gateway.door import ROUTES
 from forewarn.gateway.routes import Gateway, application
@@ -48,7 +48,7 @@ class Worker:
 
 
 class Recording:
-    """Stands in for `Ingest` and a recorder, for sign-outs."""
+    """Stands in for `Ingest` and a recorder, for what people say."""
 
     topics = Topics.with_prefix("t")
 
@@ -57,6 +57,9 @@ class Recording:
 
     async def publish_record(self, topic, key, value):
         write(self.history, msgspec.json.decode(value, type=SignOut))
+
+    async def publish(self, events):
+        write(self.history, *events)
 
 
 def description():
@@ -69,9 +72,9 @@ def serving(history, store, origins=(), tokens=None, faults=dict, replies=None, 
     thread = threading.Thread(target=loop.run_forever)
     keyring = Keyring(tokens)
     gateway = Gateway(Recording(history), replies, history, keyring=keyring, **limits)
-    pages = Pages(gateway.lanes, store, None)
+    sources = Sources(gateway.lanes, Recording.topics, store, None, 7)
     app = application(faults, None, gateway, origins, keyring)
-    add_console(app, pages, faults, keyring, gateway.sessions)
+    Console(gateway, sources, faults, keyring).add_to(app)
 
     async def start():
         runner = web.AppRunner(app, shutdown_timeout=1)
@@ -87,7 +90,6 @@ def serving(history, store, origins=(), tokens=None, faults=dict, replies=None, 
         with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
             yield Site(url, client, history, store)
         following.cancel()
-        loop.call_soon_threadsafe(pages.close)
         asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result(30)
     finally:
         gateway.close()

@@ -3,7 +3,7 @@ from dataclasses import replace
 from forewarn.schemas.events import Outcome, Start, Step
 from forewarn.schemas.runs import Run
 from forewarn.serving.audit import audit_runs
-from forewarn.training.review import in_order
+from forewarn.training.review import from_audits, in_order
 from tests.support.auditors import obedient_bundle
 from tests.support.commands import command
 from tests.support.processes import json_lines
@@ -20,7 +20,7 @@ def ordered(groups, labelled=()):
         )
         for n, group in enumerate(groups)
     ]
-    return in_order(audit_runs(obedient_bundle(), runs), 0.1)
+    return in_order(*from_audits(audit_runs(obedient_bundle(), runs)), 0.1)
 
 
 def test_runs_near_the_threshold_take_turns_with_runs_drawn_by_chance():

@@ -8,8 +8,6 @@ ratio, unlike a plug-in variance, keeps it near its level for small arms and rar
 import math
 from typing import NamedTuple
 
-from scipy.optimize import brentq, minimize_scalar
-
 from forewarn.training.pilot.advice import ALPHA, Advice, Interval
 
 # The boundary is lowest at about 80 runs an arm, and within a fifth of that from 15 to 10,000.
@@ -56,6 +54,8 @@ def _boundary(one: Tally, other: Tally) -> float:
 
 
 def _lowest(one: Tally, other: Tally) -> float:
+    from scipy.optimize import brentq, minimize_scalar  # slow to import
+
     def excess(difference: float) -> float:
         best = minimize_scalar(
             lambda rate: one.deviance(rate + difference) + other.deviance(rate),

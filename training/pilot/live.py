@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +18,7 @@ from forewarn.training.pilot.arms import Tally
 # History does not store a change of mode, so the controller's decisions stand for it: a run with
 # no arm belongs to the pilot if the last decision before its end was made in pilot mode.
 # `argMax` skips NULL, and would give an earlier attempt's outcome were it not for the tuple.
-_SQL = """
+_RUNS = """
 WITH
     answers AS (SELECT * FROM interventions WHERE fleet = {fleet}),
     decisions AS (
@@ -40,36 +41,44 @@ WITH
         FROM decisions GROUP BY fleet
     ),
     whole AS (
-        SELECT fleet, run_id, max(time) AS last_began,
+        SELECT fleet, run_id, max(attempt) AS last_attempt, max(time) AS last_began,
             argMax(tuple(success), attempt).1 AS outcome,
             argMax(tuple(ended_at), attempt).1 AS last_ended,
             coalesce(last_ended, last_began) AS seen
         FROM runs WHERE fleet = {fleet} GROUP BY fleet, run_id
         HAVING toUnixTimestamp64Micro(min(time)) >= {since} AND NOT max(backfill)
     )
-SELECT first_arm AS arm, toBool(was_capped) AS capped, count() AS runs,
-    sum(was_requested) AS requested, sum(was_enforced) AS enforced,
-    (
-        SELECT sumMap(map(splitByChar(';', ifNull(reason, ''))[1], 1)) FROM decisions
-        WHERE mode = 'pilot' AND arm IS NULL AND action = 'none'
-            AND toUnixTimestamp64Micro(time) >= {since}
-    ) AS restraints,
-    countIf(outcome IS NOT NULL AND outcome) AS successes,
-    countIf(outcome IS NOT NULL AND NOT outcome) AS failures,
-    countIf(outcome IS NULL AND (
-        last_ended IS NOT NULL
-        OR last_began < now() - INTERVAL 1 DAY
-        OR whole.run_id IN (
+SELECT {columns}
+FROM (
+    SELECT whole.fleet AS fleet, whole.run_id AS run_id, last_attempt, first_arm, was_capped,
+        was_requested, was_enforced, outcome,
+        last_ended IS NOT NULL OR last_began < now() - INTERVAL 1 DAY OR whole.run_id IN (
             SELECT run_id FROM answers
             WHERE action = 'stop' AND state != 'failed' AND ifNull(mode, '') != 'shadow'
-        )
-    )) AS unknown
-FROM whole
-ASOF JOIN modes ON whole.fleet = modes.fleet AND whole.seen >= modes.since
-LEFT JOIN assigned ON whole.run_id = assigned.run_id
-WHERE first_arm IS NOT NULL OR piloting
-GROUP BY first_arm, capped
+        ) AS is_over
+    FROM whole
+    ASOF JOIN modes ON whole.fleet = modes.fleet AND whole.seen >= modes.since
+    LEFT JOIN assigned ON whole.run_id = assigned.run_id
+    WHERE first_arm IS NOT NULL OR piloting
+)
 """
+_RESTRAINTS = """(
+    SELECT sumMap(map(splitByChar(';', ifNull(reason, ''))[1], 1)) FROM decisions
+    WHERE mode = 'pilot' AND arm IS NULL AND action = 'none'
+        AND toUnixTimestamp64Micro(time) >= {since}
+)"""
+Count = Literal[
+    "drawn", "capped", "runs", "requested", "enforced", "successes", "failures", "unknown", "open"
+]
+"""Those of an `ArmReport`."""
+_COUNTED = {
+    "requested": "was_requested",
+    "enforced": "was_enforced",
+    "successes": "ifNull(outcome, false)",
+    "failures": "NOT ifNull(outcome, true)",
+    "unknown": "outcome IS NULL AND is_over",
+    "open": "outcome IS NULL AND NOT is_over",
+}
 
 
 WAIT = "wait for more alarms"
@@ -92,6 +101,7 @@ class _Row(Struct):
     successes: int = 0
     failures: int = 0
     unknown: int = 0
+    open: int = 0
     restraints: dict[str, int] = {}
     """Of all rows alike: why the alarms that drew no arm were not acted on."""
 
@@ -134,11 +144,27 @@ class LiveReport(Struct, frozen=True, kw_only=True):
 
 def sql(fleet: str, since: datetime | None = None) -> str:
     """The query whose rows `report` takes. With `since`, of the runs that began then or later."""
+    counts = ", ".join(f"countIf({condition}) AS {name}" for name, condition in _COUNTED.items())
+    columns = "first_arm AS arm, toBool(was_capped) AS capped, count() AS runs"
+    listed = f"{columns}, {counts}, {_RESTRAINTS} AS restraints"
+    return f"{_of_runs(listed, fleet, since)} GROUP BY first_arm, capped"
+
+
+def members_sql(fleet: str, since: datetime | None, arm: Arm | None, count: Count) -> str:
+    """The last attempt's key, of each run that an arm's count has, or of all with no arm."""
+    conditions = {"drawn": "1", "capped": "was_capped", "runs": "NOT was_capped"}
+    condition = conditions.get(count) or f"NOT was_capped AND {_COUNTED[count]}"
+    keys = _of_runs("fleet, run_id, last_attempt", fleet, since)
+    return f"{keys} WHERE first_arm = '{arm}' AND {condition}" if arm else keys
+
+
+def _of_runs(columns: str, fleet: str, since: datetime | None) -> str:
     try:
         microseconds = round(to_moment(since).timestamp() * 1e6) if since else 0
     except ValueError:
         raise ForewarnError(f"--since must lie between 1970 and 2200, got {since}") from None
-    return _SQL.format(
+    return _RUNS.format(
+        columns=columns.format(since=microseconds),
         fleet=text_literal(fleet),
         since=microseconds,
         caps=f"[{text_literal(restraints.FLEET_CAP)}, {text_literal(restraints.RUN_CAP)}]",
@@ -229,7 +255,7 @@ def _arm(rows: list[_Row], arm: Arm) -> ArmReport:
         successes=row.successes,
         failures=row.failures,
         unknown=row.unknown,
-        open=row.runs - known - row.unknown,
+        open=row.open,
         success=row.successes / known if known else None,
         known=known / row.runs if row.runs else None,
     )

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from forewarn.history.attempts import Period
+from forewarn.history.period import Period
 from forewarn.history.reports import sources as sources_sql
 from forewarn.serving.checks.names import CHECK_OF
 from forewarn.training import drift
@@ -24,6 +24,14 @@ FEWEST_RUNS = 30
 _T = TypeVar("_T")
 
 Step = Literal["send-outcomes", "stay-in-shadow", "pilot", "continue-pilot", "fix-pilot", "enforce"]
+STEP_WORDS: dict[Step, str] = {
+    "send-outcomes": "send outcomes",
+    "stay-in-shadow": "stay in shadow mode",
+    "pilot": "start a pilot",
+    "continue-pilot": "go on with the pilot",
+    "fix-pilot": "fix the pilot",
+    "enforce": "enforce",
+}
 
 
 class Use(Struct):

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from forewarn.history.attempts import Period
+from forewarn.history.period import Period
 from forewarn.training.drift import Estimate
 
 Row = dict[str, Any]

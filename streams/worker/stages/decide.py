@@ -115,5 +115,7 @@ def _take_decision(run: Run, decision: Decision, answer: Answer) -> Sequence[Out
     records, refusal, copy = ruling
     if answer.ask is not None:  # a person hears of a refusal, which then leaves no record
         kept = [record for record in records if isinstance(record, Alarm) or not refusal]
-        return [*kept, Replied(answer.ask, Reply(refusal=refusal, alarm_id=decision.alarm_id))]
+        pauses = len(run.alarms.pauses) if run.alarms else 0
+        reply = Reply(refusal=refusal, alarm_id=decision.alarm_id, pauses=pauses)
+        return [*kept, Replied(answer.ask, reply)]
     return records if records or copy else [Refusal(refusal or "")]

@@ -1,16 +1,21 @@
-"""The figures of the Fleets page."""
+"""Each fleet's bundle, and the figures of the runs that began in a span of time."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
+from forewarn.console.figures import WAIT_SECONDS, Job
+from forewarn.console.sources import Facts, Sources
 from forewarn.history import alarm_counts
 from forewarn.history.activity import Activity, Seen, activity
-from forewarn.history.query import query
+from forewarn.history.pauses import open_pauses
 from forewarn.history.store import History
+from forewarn.schemas.fields import Fleet
 from forewarn.training.drift import Budgets, Counts, Drift, assess
 
 SHOWN = 20
@@ -52,10 +57,42 @@ class FalseAlarms(NamedTuple):
     rates: list[float | None]
 
 
+class Filter(Struct):
+    fleet: Fleet | None = None
+    span: SpanName | None = None
+
+
+async def show(sources: Sources, asked: Filter) -> Facts:
+    await sources.need_runs(asked.fleet)
+    known = await sources.seen(WAIT_SECONDS)
+    seen = [one for one in known.value or () if asked.fleet in (None, one.fleet)]
+    facts: Facts = {"known": known, "spans": SPANS, "shown": [], "span": asked.span or "24h"}
+    if not seen:
+        return facts
+    shown = sorted(seen[:SHOWN], key=lambda fleet: fleet.fleet)
+    names, name = [one.fleet for one in shown], asked.span or usual_span(seen)
+    span, lane, get = SPANS[name], sources.lanes.figures, sources.figures.get
+
+    def rates(job: Job) -> dict[str, list[FalseAlarms]]:
+        return false_alarms(job, sources.budgets(), asked.fleet, span)
+
+    done, drift, pauses, serving = await asyncio.gather(
+        get(lane, ("work", *names, name), lambda job: work(job.history, names, span)),
+        get(lane, ("false alarms", asked.fleet, name), rates),
+        sources.lanes.pages.look_up(open_pauses),
+        sources.serving(names),
+    )
+    manifests = await sources.manifests((serving.value or {}).values())
+    facts |= {"shown": shown, "span": name, "hidden": len(seen) - len(shown), "pauses": pauses}
+    return facts | {"work": done, "drift": drift, "serving": serving, "manifests": manifests}
+
+
 def usual_span(seen: Sequence[Seen]) -> SpanName:
-    """A day, or an hour while that shows everything."""
-    first = min(fleet.first for fleet in seen)
-    return "1h" if datetime.now(UTC) - first < timedelta(minutes=58) else "24h"
+    """An hour while that shows everything, and else the shortest from a day up that shows a run."""
+    if datetime.now(UTC) - min(fleet.first for fleet in seen) < timedelta(minutes=58):
+        return "1h"
+    last = max(fleet.last for fleet in seen)
+    return next((n for n, span in SPANS.items() if n != "1h" and span.starts()[0] <= last), "30d")
 
 
 def work(history: History, fleets: Sequence[str], span: Span) -> dict[str, Work]:
@@ -73,12 +110,11 @@ def work(history: History, fleets: Sequence[str], span: Span) -> dict[str, Work]
 
 
 def false_alarms(
-    history: History, budgets: Budgets, fleet: str | None, span: Span
+    job: Job, budgets: Budgets, fleet: str | None, span: Span
 ) -> dict[str, list[FalseAlarms]]:
     """By fleet, and there with the most runs first."""
     starts = [round(start.timestamp()) for start in span.starts()]
-    days = (time.time() - starts[0]) / 86_400
-    rows = query(history, alarm_counts.sql(days, fleet, span.seconds))
+    rows = job.ask(alarm_counts.by_period_sql(fleet, span.starts()[0], span.seconds))
     drifts = {
         (c.fleet, c.agent_version, c.bundle, c.period): assess(c, budgets.of(c.bundle))
         for c in msgspec.json.Decoder(Counts).decode_lines(rows)
