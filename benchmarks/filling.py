@@ -57,7 +57,8 @@ _FILLS = {
         'controller', if(fleet = '{PILOTED}', 'pilot', 'enforce'),
         if(fleet = '{PILOTED}', 'treated', NULL) FROM {_RUNS} ARRAY JOIN range(4) AS k
         WHERE alarmed AND (k < 2 OR n >= {OPEN_PAUSES * ALARM_EVERY})""",
-    "outcomes (fleet, run_id, time, success)": f"at + {STEPS}, n % 7 > 0 FROM {_RUNS} WHERE n % 13 > 0",
+    "outcomes (fleet, run_id, time, success)": f"""
+        at + {STEPS}, n % 7 > 0 FROM {_RUNS} WHERE n % 13 > 0""",
     "feedback (fleet, run_id, time, alarm_id, correct, `by`)": f"""
         at + 9, alarm, n % 11 > 2, 'ada' FROM {_RUNS} WHERE n % {21 * ALARM_EVERY} = 0""",
 }

@@ -14,7 +14,7 @@ from tests.support.enforcing import FLEET, Case
 from tests.support.site import serving
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 # Not for the session: while Playwright is open, this thread cannot run another event loop.

@@ -39,7 +39,7 @@ async def show(sources: Sources, asked: Filter) -> Facts:
 
     changes = await get(lanes.bundles, ("changes", fleet), lambda _: _changes(sources, fleet))
     promoted = [change.promotion.fleet for change in changes.value or ()]
-    if not promoted and not await lanes.pages.look_up(lambda history: has_runs(history, fleet)):
+    if not await lanes.pages.look_up(lambda history: has_runs(history, fleet)) and not promoted:
         raise no_such_fleet(fleet) if fleet else NoRuns
     known, pilots, measured = await asyncio.gather(
         sources.seen(WAIT_SECONDS),
