@@ -3,6 +3,7 @@
 import re
 import threading
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
@@ -153,7 +154,8 @@ def test_slow_work_shows_its_progress_and_can_be_cancelled(site, page, monkeypat
 def test_the_review_queue_is_worked_through_by_keyboard_in_the_commands_order(site, page):
     runs = make_runs("queue")
     runs[4:] = [Run(run.start, run.steps, None) for run in runs[4:]]
-    audits = list(audit_runs(bundle := load_bundle(), runs))
+    with ThreadPoolExecutor() as thread:  # this one runs the browser's event loop
+        audits = thread.submit(list, audit_runs(bundle := load_bundle(), runs)).result()
     write(site.history, *(item for a in audits for item in (*a.run.events(), *a.verdicts)))
     ordered = review.in_order(*review.from_audits(audits), bundle.manifest.calibration.far)
     ids = [run.run_id for run in ordered]
