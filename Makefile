@@ -5,11 +5,12 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 LINKS := $(addprefix forewarn/,schemas serving history streams training)
 BASE := .venv/.base
+QUICK := .venv/.quick
 READY := .venv/.installed
 NODE := sdk/typescript/node_modules/.package-lock.json
 AXE := tests/console/node_modules/.package-lock.json
 
-.PHONY: install demo demo-triton triton test test-browser test-lts test-faults test-models test-agents lint format kafka bench bench-worker bench-gateway bench-masking bench-tracing bench-gate bench-embedded bench-flood bench-console bench-reports bench-judge bench-sdk bench-agents bench-logs replay-check quality quality-checks quality-flow quality-lm promise-check bench-training loop-check bundle schemas lock bench-path bench-recovery soak surface fixtures chaos chaos-short fuzz wheels release-check
+.PHONY: $(shell sed -nE 's/^([a-z][a-z -]*):.*/\1/p' Makefile)
 
 install: $(READY)
 
@@ -18,6 +19,10 @@ $(BASE): pyproject.toml sdk/pyproject.toml constraints.txt | $(LINKS)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Forewarn needs Python 3.11 or later: run make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable . --editable sdk
+	@touch $@
+
+$(QUICK): $(BASE)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test]'
 	@touch $@
 
 $(READY): $(BASE)
@@ -49,6 +54,20 @@ test-agents: MARKS = agents
 test test-browser test-faults test-models test-agents: $(READY)
 	@$(BIN)/python -m compileall -q forewarn $(notdir $(LINKS)) sdk infra
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder -m "$(MARKS)"
+
+# The pure core. It needs no torch, Java or browser.
+CORE := tests/schemas tests/serving
+test-quick: $(QUICK)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m core $(CORE)
+
+# The lower end of each range in pyproject.toml. `make release-check` tries the upper.
+OLDEST := .cache/oldest
+test-oldest: $(READY)
+	$(BIN)/python -m venv --clear --without-pip $(OLDEST)
+	$(BIN)/python -m infra.release.oldest > $(OLDEST)/constraints.txt
+	$(BIN)/python -m pip --python $(OLDEST)/bin/python install --quiet --no-compile \
+		--constraint $(OLDEST)/constraints.txt --editable '.[grpc,mcp,plots,test]' --editable sdk
+	$(OLDEST)/bin/pytest --numprocesses 3 --dist loadgroup -m "core or oldest" $(CORE)
 
 # History on the oldest ClickHouse that it supports, a long-term release.
 test-lts: $(READY)
@@ -171,6 +190,9 @@ bundle: $(READY)
 schemas: $(READY)
 	$(BIN)/python -m forewarn.schemas.json_schema schemas/json
 
+reference: $(READY)
+	$(BIN)/python -m infra.reference
+
 surface: $(READY)
 	$(BIN)/python -m tests.release.surface
 
@@ -179,7 +201,7 @@ fixtures: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt onnx
 	$(BIN)/python -m tests.release.stored $(NAME)
 
-# Needs uv. The result holds for every platform and Python that the project supports.
+# The result holds for every platform and Python that the project supports.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra train --no-header \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra train --no-header \
 		--no-annotate pyproject.toml --output-file constraints.txt

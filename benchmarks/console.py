@@ -31,8 +31,8 @@ _REPORTS = {
     f"/pilot?fleet={filling.PILOTED}": "Drawn for treatment",
     "/rule?fleet=fleet-0&when=tool=='tool_3'": "It would have held",
     f"/review?fleet=fleet-0&queue={time.time_ns() // 10**6}": "Review the next",
+    "/runs?fleet=fleet-0&group=true&source=fast&group_tool=tool_5": "Fix the",
 }
-_GROUP = "/runs?fleet=fleet-0&group=true&group_tool=tool_1"
 
 
 @contextlib.contextmanager
@@ -127,8 +127,8 @@ def _measure_reports(client: httpx.Client) -> None:
         later = _time(client, url, expected)
         click.echo(f"{url}: {cancelled}, counted in {whole:.1f} s, then {later * 1e3:.0f} ms")
         report("  its first answer / the runs list", first / runs, 2, at_least=False)
-    for url in ("/runs?fleet=fleet-0&outcome=failure&alarmed=false&intervened=false", _GROUP):
-        click.echo(f"{url}: {_time(client, url, 'Fix the'):.1f} s")
+    misses = _time(client, "/runs?fleet=fleet-0&outcome=failure&alarmed=false", "Fix the")
+    report("the misses / the runs list", misses / runs, 2, at_least=False)
 
 
 def _first_answer(client: httpx.Client, url: str) -> tuple[float, str]:

@@ -26,7 +26,7 @@ from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import Bundle, load_bundle
 from forewarn.serving.model_settings import ModelSettings
 from forewarn.training import metrics
-from forewarn.training.calibration.command import Wish, calibrate_traces, repack
+from forewarn.training.calibration.command import CalibrationOptions, calibrate_traces, repack
 from forewarn.training.calibration.promises import Budget
 from forewarn.training.calibration.traces import fully_scored, trace
 from forewarn.training.corpus import Corpus
@@ -71,7 +71,7 @@ def _train(name: str, runs: list[Run], folder: Path, changes: tuple[str, ...]) -
 
 def _test(name: str, draft: Bundle, parts: dict[str, list[Run]], folder: Path) -> list[Judged]:
     traces = finished_only(trace(draft.auditor, parts["calibration"], _PATIENT))
-    promise = calibrate_traces(traces, Wish(Budget(FAR), "threshold"), draft.seen)
+    promise = calibrate_traces(traces, CalibrationOptions(Budget(FAR), "threshold"), draft.seen)
     bundle = repack(draft, promise, folder / name).bundle
     audits = list(fully_scored(audit_runs(bundle, parts["test"], _PATIENT)))
     scores = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from forewarn.training.pilot import arms
 from forewarn.training.pilot.advice import Advice
-from forewarn.training.pilot.arms import Tally
+from forewarn.training.pilot.arms import ArmCounts
 from forewarn.training.pilot.paired import Changes
 
 Pilots = list[list[Advice]]
@@ -27,7 +27,7 @@ def live(
     """The arms' rates of success, and the share of alarmed runs that is treated."""
     cells = np.array([[treated, 1 - treated], [control, 1 - control]]) * [[share], [1 - share]]
     counts = np.random.default_rng(0).multinomial(daily, cells.ravel(), (pilots, days)).cumsum(1)
-    return [[arms.advice(Tally(*d[:2]), Tally(*d[2:])) for d in p] for p in counts.tolist()]
+    return [[arms.advice(ArmCounts(*d[:2]), ArmCounts(*d[2:])) for d in p] for p in counts.tolist()]
 
 
 def ever(pilots: Pilots, advice: Advice = "intervene", days: int | None = None) -> float:

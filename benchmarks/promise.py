@@ -15,7 +15,7 @@ from benchmarks.quality import FOLDS, is_set_aside
 from forewarn.schemas.runs import read_runs
 from forewarn.schemas.scores import read_scores
 from forewarn.training import splits
-from forewarn.training.calibration.command import Wish, as_trace, calibrate_traces
+from forewarn.training.calibration.command import CalibrationOptions, as_trace, calibrate_traces
 from forewarn.training.calibration.promises import Budget
 from forewarn.training.calibration.traces import Trace, trace
 from forewarn.training.train import train
@@ -59,7 +59,9 @@ def check(name: str, traces: Sequence[Trace], budget: Budget, count: int, peer: 
         half = splits.folds((t.entry for t in traces), 2, seed + 1_000)[0]
         known = [t for t in traces if t.entry.group in half]
         test = [t for t in traces if t.entry.group not in half]
-        rule, promise, scaling, *_ = calibrate_traces(known, Wish(budget, seed=seed)).calibrated
+        rule, promise, scaling, *_ = calibrate_traces(
+            known, CalibrationOptions(budget, seed=seed)
+        ).calibrated
         if promise.promise != "confident" or promise.sample is None:
             sys.exit(f"{name} is too small for a confident promise")
         ours.append(rates(test, [t.scaled(scaling).peak(rule) > rule.value for t in test]))

@@ -30,7 +30,7 @@ from forewarn.streams.watch import Watch
 _REACHED_AT = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
-class Backing(NamedTuple):
+class GatewayParts(NamedTuple):
     """What the gateway role's routes stand on."""
 
     ingest: Ingest
@@ -67,25 +67,25 @@ class Front:
         self,
         faults: Callable[[], dict[str, str]],
         bundles: Callable[[], Bundles],
-        backing: Backing | None,
+        parts: GatewayParts | None,
     ) -> AsyncIterator[None]:
         settings, keyring, gateway = self._settings, self._keyring, None
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(asyncio.create_task(keyring.follow()).cancel)
-            if backing is not None:
+            if parts is not None:
                 throttle = Throttle(
-                    backing.policies,
+                    parts.policies,
                     settings.events_per_second,
-                    lambda: backing.watch.lag / settings.backlog_records,
+                    lambda: parts.watch.lag / settings.backlog_records,
                 )
                 gateway = Gateway(
-                    backing.ingest,
-                    backing.replies,
-                    backing.history,
+                    parts.ingest,
+                    parts.replies,
+                    parts.history,
                     settings.query_seconds,
                     keyring,
                     throttle,
-                    lambda: backing.watch.fault is None,
+                    lambda: parts.watch.fault is None,
                 )
                 stack.push_async_callback(asyncio.to_thread, gateway.close)
                 if settings.grpc_port is not None:
@@ -103,8 +103,8 @@ class Front:
                     settings.drift_days,
                 )
                 Console(gateway, sources, faults, keyring).add_to(app)
-            if backing is not None:
-                app.on_shutdown.append(backing.replies.hurry)
+            if parts is not None:
+                app.on_shutdown.append(parts.replies.hurry)
             # aiohttp waits that long twice.
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=PUBLISH_SECONDS / 2)
             await runner.setup()

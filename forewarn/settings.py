@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from forewarn.history.store import QUERY_SECONDS, History
+from forewarn.schemas.allowed import fault_of
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import Fleet
 from forewarn.schemas.files import read_toml
@@ -37,55 +38,102 @@ _LIMITS = RunLimits()
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """docs/reference/running.md describes each."""
+    """`make reference` writes docs/reference/settings.md from these fields."""
 
     host: _Text = "127.0.0.1"
+    """Where it listens. Any address but loopback needs `tokens`."""
     port: Annotated[int, Meta(ge=0, le=65_535)] = 8470
+    """Its port. With 0 it takes any free one."""
     grpc_port: Annotated[int, Meta(ge=0, le=65_535)] | None = None
+    """Where a gateway also takes traces over gRPC. It needs the extra `grpc`."""
     url: _Text | None = None
+    """A running gateway, for the commands that use one."""
     origins: Annotated[str, Meta(pattern=_ORIGINS)] | None = None
+    """The addresses under which a proxy serves the gateway, with commas."""
     tokens: _Text | None = None
+    """The file of the tokens that may use this process."""
     token: _Text | None = None
+    """The secret that commands send to the gateway."""
     tls_cert: _Text | None = None
+    """A PEM file of this process's certificate, for HTTPS and gRPC."""
     tls_key: _Text | None = None
+    """A PEM file of its key."""
     url_ca: _Text | None = None
+    """A PEM file of the authority that signed the gateway's certificate."""
     events_per_second: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    """Each fleet's rate limit in a gateway."""
     backlog_records: Annotated[int, Meta(ge=1)] = 100_000
+    """The workers' lag above which the loudest fleets are slowed."""
     mask: _Text | tuple[Kind, ...] = ()
+    """Which of `secrets`, `emails` and `cards` are masked before Kafka has them."""
     mask_patterns: _Text | Annotated[tuple[_Text, ...], Meta(max_length=200)] = ()
+    """Your own regular expressions to mask."""
     keep_secrets: bool = False
+    """Whether history's steps keep their secrets."""
     topic_days: _Days | None = None
+    """How long the topics keep records. Without it, the cluster decides."""
     history_days: _Days | None = None
+    """How long history keeps rows. Without it, they stay for good."""
     log_format: Literal["text", "json"] | None = None
+    """By default it is `text` on a terminal, and else `json`."""
     data: _Text | None = None
+    """The folder of the embedded broker and history. By default it is `forewarn-data`."""
     clickhouse: _Text | None = None
+    """A ClickHouse server: `http[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE]`."""
     kafka: _Text | None = None
+    """A Kafka cluster: `HOST:PORT`, several with commas, or a URL with SASL and TLS."""
     topic_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = DEFAULT_PREFIX
+    """It begins the names of topics and consumer groups."""
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 8
+    """Those of a new topic, and so the most workers that can share the work."""
     auditor: _Text | None = None
+    """A bundle's folder, for the fleets that have no promoted one."""
     bundles: _Text | None = None
+    """The store of promoted bundles: a folder or an fsspec URL. By default `DATA/bundles`."""
     audit_seconds: _Seconds = DEADLINE_SECONDS
+    """The deadline for a batch or a model's request. A step that misses it is `unaudited`."""
     triton: _Text | None = None
+    """A Triton server's gRPC `HOST:PORT`, or several with commas."""
     triton_tls: bool = False
+    """Whether it is reached with TLS. Any of the next three turns that on."""
     triton_ca: _Text | None = None
+    """A PEM file of the authority that signed the server."""
     triton_cert: _Text | None = None
+    """A PEM file of the worker's certificate."""
     triton_key: _Text | None = None
+    """A PEM file of its key."""
     openai_url: _Text | None = None
+    """A judge's OpenAI-compatible server: `http[s]://HOST[:PORT]/v1`."""
     openai_key: _Text | None = None
+    """That server's key."""
     model_requests: Annotated[int, Meta(ge=1, le=1_024)] = ModelSettings().requests
+    """The most requests to a model that a worker has in flight."""
     weights: _Text | None = None
+    """For a model in the worker, the folder of its weights on this machine."""
     cache_gb: Annotated[float, Meta(gt=0, le=10_000)] | None = None
+    """That model's KV cache. By default it is 2, or 70% of a GPU's free memory."""
     gap_seconds: _Seconds = _LIMITS.gap_seconds
+    """How long a run waits for a missing step."""
     idle_seconds: _Seconds = _LIMITS.idle_seconds
+    """How long an open run may be silent before the worker keeps only its summary."""
     closed_seconds: _Seconds = _LIMITS.closed_seconds
+    """How long a closed run is remembered, unless it was stopped."""
     span_seconds: _Seconds = _LIMITS.span_seconds
+    """How long a span waits for those before it."""
     open_runs: Annotated[int, Meta(ge=1)] = _LIMITS.open_runs
+    """A fleet's most open runs in one partition."""
     query_seconds: Annotated[float, Meta(ge=0.01, le=QUERY_SECONDS)] = QUERY_SECONDS
+    """How long a query through the gateway may run, and wait for its turn."""
     drift_seconds: _Seconds = 600
+    """How often a recorder looks at the real false-alarm rates."""
     drift_days: Annotated[float, Meta(gt=0, le=3_650)] = 7
+    """How far back it looks."""
     otlp_endpoint: Annotated[str, Meta(pattern=r"^https?://[^\s/]+")] | None = None
+    """A collector for Forewarn's own traces and metrics."""
     trace_share: Annotated[float, Meta(ge=0, le=1)] = 0.01
+    """The share of steps that are traced."""
     evaluations: Literal["none", "alarms", "all"] = "none"
+    """The verdicts that go to that collector."""
     fleets: dict[Fleet, Policy] = {}
     webhooks: dict[str, Endpoint] = {}
 
@@ -180,10 +228,8 @@ def load_settings(
 
     merged: dict[str, Any] = {}
     for source, layer in layers:
-        try:
-            msgspec.convert(layer, Settings, strict=False)
-        except msgspec.ValidationError as error:
-            raise ForewarnError(f"bad setting in {source}: {error}") from None
+        if fault := fault_of(layer, Settings):
+            raise ForewarnError(f"bad setting in {source}: {fault}")
         merged |= layer
     # A flag that says where history or the model is beats another place in a file or a variable.
     if given.keys() & {"data", "clickhouse", "kafka"} and "url" not in given:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from forewarn.front import Backing, Front
+from forewarn.front import Front, GatewayParts
 from forewarn.gateway.messages import Bundles
 from forewarn.history import retention
 from forewarn.history.store import History
@@ -189,7 +189,7 @@ async def running(
         if history is not None and RECORDER in roles:
             monitor = Monitor(broker, history, settings)  # it stops before the drain
             await start_thread(_DRIFT, monitor, monitor.run)
-        backing = None
+        parts = None
         if GATEWAY in roles:
             # A gate call changes threads many times, and would wait 5 ms for a busy one at each.
             sys.setswitchinterval(0.0005)
@@ -200,7 +200,7 @@ async def running(
             stack.callback(asyncio.create_task(ingest.keep_polling()).cancel)
             replies = Replies(broker, ingest)
             await start_thread(_GATE, replies, replies.run)
-            backing = Backing(ingest, replies, watch, history, policies)
+            parts = GatewayParts(ingest, replies, watch, history, policies)
 
         def bundles() -> Bundles:
             auditor = settings.auditor_folder
@@ -209,7 +209,7 @@ async def running(
                 told.fleets, told.fault = system.router.statuses, system.router.fault
             return told
 
-        await stack.enter_async_context(front.serving(system.faults, bundles, backing))
+        await stack.enter_async_context(front.serving(system.faults, bundles, parts))
         system.grpc = front.grpc
         # Modules and weights last as long as the process, and a run's objects hold no cycles.
         gc.freeze()

@@ -28,7 +28,7 @@ GROUP BY GROUPING SETS ((fleet, slot), (fleet))
 """
 
 
-class Seen(Struct):
+class FleetSeen(Struct):
     """`bundle` audited the latest run that was audited, and is empty if none was."""
 
     fleet: str
@@ -57,11 +57,11 @@ class Activity(Struct, kw_only=True):
         return self.audited / self.steps if self.steps else None
 
 
-def fleets_seen(history: History) -> list[Seen]:
+def fleets_seen(history: History) -> list[FleetSeen]:
     """Those that were active last come first."""
     return select(
         history,
-        Seen,
+        FleetSeen,
         "SELECT fleet, min(began) AS first, max(began) AS last,"
         " ifNull(argMaxIf(audited_by, first_verdict, audited_by != ''), '') AS bundle"
         " FROM private_attempts GROUP BY fleet HAVING last IS NOT NULL"

@@ -48,7 +48,7 @@ class ListedAlarm(Alarm, kw_only=True):
     interventions: list[Intervention] = msgspec.field(default_factory=list)
 
 
-class _Sighting(Struct, frozen=True):
+class _Entry(Struct, frozen=True):
     time: datetime
     fleet: str
     run_id: str
@@ -74,17 +74,17 @@ def list_alarms(
     found: list[ListedAlarm] = []
     for _ in range(_ROUNDS):  # a second is needed only to step over later copies of alarms
         wanted = asked.limit - len(found)
-        sightings = select(
+        entries = select(
             history,
-            _Sighting,
+            _Entry,
             f"SELECT * FROM private_alarms_by_time WHERE {where} AND {paging.before(_ORDER, after)}"
             f" ORDER BY {paging.descending(_ORDER)} LIMIT {wanted + 1}",
         )
-        taken = list(dict.fromkeys(sightings[:wanted]))
-        keys = among(f"{_ATTEMPT}, id", (astuple(sighting)[1:] for sighting in taken))
-        standing = {_sighting(alarm): alarm for alarm in find_alarms(history, keys)}
-        found += [standing[sighting] for sighting in taken if sighting in standing]
-        after = astuple(taken[-1]) if sightings[wanted:] else None
+        taken = list(dict.fromkeys(entries[:wanted]))
+        keys = among(f"{_ATTEMPT}, id", (astuple(entry)[1:] for entry in taken))
+        standing = {_entry(alarm): alarm for alarm in find_alarms(history, keys)}
+        found += [standing[entry] for entry in taken if entry in standing]
+        after = astuple(taken[-1]) if entries[wanted:] else None
         if after is None or len(found) == asked.limit:
             break
     return Page(completed(history, found, pauses), paging.write_cursor(after) if after else None)
@@ -153,5 +153,5 @@ def completed(
     ]
 
 
-def _sighting(alarm: Alarm) -> _Sighting:
-    return _Sighting(alarm.time, alarm.fleet, alarm.run_id, alarm.attempt, alarm.id)
+def _entry(alarm: Alarm) -> _Entry:
+    return _Entry(alarm.time, alarm.fleet, alarm.run_id, alarm.attempt, alarm.id)

@@ -68,7 +68,7 @@ class _Letter(Struct):
     names: bytes
 
 
-class Ledger(Tombstones):
+class StoredTombstones(Tombstones):
     """The tombstones that a history holds."""
 
     def __init__(self, history: History) -> None:
@@ -174,26 +174,26 @@ def erase(
         raise ForewarnError("name either a subject or a run to erase")
     if fleets is not None and (not fleets or any(not f or "/" in f for f in fleets)):
         raise ForewarnError("a fleet's name is not empty, and holds no slash")
-    ledger = Ledger(history)
-    ledger.refresh()
-    known = set(ledger.times).difference(digests)
-    ledger.add(Tombstone(digest, time.time()) for digest in digests)
-    _follow_all(history, ledger)
+    stored = StoredTombstones(history)
+    stored.refresh()
+    known = set(stored.times).difference(digests)
+    stored.add(Tombstone(digest, time.time()) for digest in digests)
+    _follow_all(history, stored)
     # Counted first, since a recorder may sweep at any moment.
     runs = [run for run in _runs(history) if run_digest(*run) not in known]
-    letters = len(list(_letters(history, ledger)))
+    letters = len(list(_letters(history, stored)))
     sweep(history)
     return Erased(len(runs), letters)
 
 
 def sweep(history: History) -> None:
     """Deletes all that the tombstones cover. It is safe to repeat, and to cut short."""
-    deadline, ledger = time.monotonic() + DELETE_SECONDS, Ledger(history)
-    ledger.refresh()
-    if not ledger:
+    deadline, stored = time.monotonic() + DELETE_SECONDS, StoredTombstones(history)
+    stored.refresh()
+    if not stored:
         return
-    _follow_all(history, ledger)
-    runs, letters = _runs(history), [(letter,) for letter in _letters(history, ledger)]
+    _follow_all(history, stored)
+    runs, letters = _runs(history), [(letter,) for letter in _letters(history, stored)]
     for tables, columns, keys in (
         (_LARGE, "fleet, run_id", runs),  # first, while the others still lead to them
         (_SMALL, "fleet, run_id", runs),
@@ -203,10 +203,10 @@ def sweep(history: History) -> None:
             _delete(history, tables, among(columns, keys[at : at + _KEYS_AT_ONCE]), deadline)
 
 
-def _follow_all(history: History, ledger: Ledger) -> None:
+def _follow_all(history: History, stored: StoredTombstones) -> None:
     covered = " OR ".join(f"{reason} IN {_ERASED}" for reason in _REASONS)
     sql = f"SELECT {', '.join(_Start.__struct_fields__)} FROM private_starts WHERE {covered}"
-    while ledger.follow(select(history, _Start, sql)):
+    while stored.follow(select(history, _Start, sql)):
         pass
 
 
@@ -217,7 +217,7 @@ def _runs(history: History) -> list[tuple[str, str]]:
     return [(row["fleet"], row["run_id"]) for row in select(history, dict[str, str], sql)]
 
 
-def _letters(history: History, ledger: Ledger) -> Iterator[str]:
+def _letters(history: History, stored: StoredTombstones) -> Iterator[str]:
     names = f"arrayDistinct(extractAll(tryBase64Decode(value), {literal(NAMES)}))"
     after = ""
     while page := select(
@@ -226,7 +226,7 @@ def _letters(history: History, ledger: Ledger) -> Iterator[str]:
         f"SELECT id, time, key, base64Encode(arrayStringConcat({names})) AS names"
         f" FROM private_dead_letters WHERE id > {literal(after)} ORDER BY id LIMIT 1000",
     ):
-        yield from (letter.id for letter in page if ledger.covers(*astuple(letter)))
+        yield from (letter.id for letter in page if stored.covers(*astuple(letter)))
         after = page[-1].id
 
 

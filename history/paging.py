@@ -12,8 +12,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from forewarn.history.query import text_literal
-from forewarn.history.reading import json_lines
+from forewarn.history.query import own_query, text_literal
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.fields import to_moment
@@ -46,8 +45,7 @@ class Page(Struct, Generic[_T]):
 
 
 def select(history: History, kind: type[_T], sql: str) -> list[_T]:
-    with history.client(readonly=True) as client:
-        return msgspec.json.Decoder(kind).decode_lines(json_lines(client, sql))
+    return msgspec.json.Decoder(kind).decode_lines(own_query(history, sql))
 
 
 def literal(value: str | int | datetime) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from forewarn.history.paging import among, select, standing
 from forewarn.history.store import History
 
-MOST = 1_000
+MOST_PAUSES = 1_000
 _LISTED = 500
 
 _SQL = """
@@ -26,12 +26,9 @@ WHERE action = 'pause'
         SELECT alarm_id FROM orders GROUP BY alarm_id
         HAVING maxIf(time, action IN ('resume', 'warn')) >= maxIf(time, action = 'pause')
     )
-ORDER BY {order}
+ORDER BY since DESC, alarm_id
 LIMIT {most}
 """
-
-# From the public view alone, since the gateway that runs it may be of an earlier release.
-OPEN_PAUSES = _SQL.format(answers="SELECT * FROM interventions", order="since", most=MOST)
 
 
 class _Run(Struct):
@@ -46,6 +43,7 @@ class Pause(Struct):
     attempt: int
     since: datetime
     reason: str | None
+    tags: dict[str, str]
 
 
 def open_pauses(history: History, where: str = "1") -> list[Pause]:
@@ -61,5 +59,5 @@ def open_pauses(history: History, where: str = "1") -> list[Pause]:
     if len(suspects) <= _LISTED:  # more are as quick to find by a scan
         where = among("fleet, run_id", map(astuple, suspects))
     answers = standing("private_interventions_by_run", where)
-    sql = _SQL.format(answers=answers, order="since DESC, alarm_id", most=MOST)
+    sql = _SQL.format(answers=answers, most=MOST_PAUSES)
     return select(history, Pause, sql)

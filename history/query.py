@@ -57,10 +57,10 @@ def query(
         return json_lines(client, f"/* {name} */ {canonical}" if name else canonical, types=types)
 
 
-def own_query(history: History, sql: str, name: str) -> bytes:
-    """A statement of Forewarn's, which needs no guard, under a name as in `query`."""
+def own_query(history: History, sql: str) -> bytes:
+    """A statement of Forewarn's, which needs no guard."""
     with history.client(readonly=True) as client:
-        return json_lines(client, f"/* {name} */ {sql}")
+        return json_lines(client, history.comment + sql)
 
 
 def cancel(history: History, name: str) -> None:

@@ -131,9 +131,9 @@ def count_runs(history: History, asked: RunFilter, also: Sequence[str] = ()) -> 
 
 
 def latest_runs(history: History, asked: RunFilter, most: int) -> tuple[list[Key], Period]:
-    """The keys of so many, and the period in which they began. It holds no other that matches."""
-    cutoff = f"SELECT began {_matching(asked, ())} ORDER BY began DESC LIMIT 1 OFFSET {most}"
-    later = f"ifNull(began > ({cutoff}), 1)"
+    """The keys of so many and of any that began with the oldest, and when they all began."""
+    cutoff = f"SELECT began {_matching(asked, ())} ORDER BY began DESC LIMIT 1 OFFSET {most - 1}"
+    later = f"ifNull(began >= ({cutoff}), 1)"
     found = select(history, _Found, f"SELECT {_ORDER} {_matching(asked, [later])}")
     times = [row.began for row in found]
     period = Period(min(times), max(times) + timedelta(microseconds=1)) if times else Period()

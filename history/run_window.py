@@ -95,7 +95,8 @@ class OutcomeBasis(Struct):
     """What a new outcome is checked against. `agent` took the step that it names."""
 
     outcome: StoredOutcome | None
-    last_step: int | None
+    steps: int
+    """Those that it took over from an earlier attempt too."""
     agent: str | None
 
 
@@ -196,8 +197,9 @@ def outcome_basis(history: History, key: RunKey, step: int | None) -> OutcomeBas
     run, here = among("fleet, run_id", [key[:2]]), among("fleet, run_id, attempt", [key])
     ends = select(
         history,
-        dict[str, int | None],
-        "SELECT if(empty(a.steps), NULL, arrayMax(a.steps)) AS last"
+        dict[str, int],
+        f"SELECT greatest((SELECT max(from_step) FROM private_starts WHERE {here}),"
+        " arrayMax(arrayMap(number -> number + 1, a.steps))) AS count"
         f" FROM private_attempts AS a FINAL WHERE {here}",
     )
     if not ends:
@@ -210,7 +212,7 @@ def outcome_basis(history: History, key: RunKey, step: int | None) -> OutcomeBas
         f" AND step = {'NULL' if step is None else step} ORDER BY attempt DESC LIMIT 1",
     )
     agent = takers[0]["agent"] if takers else None
-    return OutcomeBasis(next(iter(outcomes), None), ends[0]["last"], agent)
+    return OutcomeBasis(next(iter(outcomes), None), ends[0]["count"], agent)
 
 
 def _held(history: History, run: str, pauses: list[Pause]) -> dict[str, Call]:

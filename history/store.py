@@ -73,6 +73,8 @@ class History:
         self.identity: str | None = None
         """Tells one folder from another, also after a move. None for a server."""
         self.database = database
+        self.comment = ""
+        """It begins each of Forewarn's own queries."""
         self._connect = connect
         self._reading, self._writing = settings.READING, settings.WRITING
         self._extra: dict[str, str] = {}
@@ -144,6 +146,12 @@ class History:
         """The same history, whose reads also carry these ClickHouse settings. Never close it."""
         other = copy.copy(self)
         other._extra = dict(needed)
+        return other
+
+    def named(self, name: str) -> Self:
+        """The same history, whose queries `query.cancel` finds by this word. Never close it."""
+        other = copy.copy(self)
+        other.comment = f"/* {name} */ "
         return other
 
     def about_user(self, sql: str) -> str:

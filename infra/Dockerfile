@@ -4,7 +4,7 @@
 FROM python:3.11-slim-bookworm AS build
 
 # Extras, with commas. `judge` asks Triton and `flow` runs its encoder. Neither brings torch.
-ARG EXTRAS=""
+ARG EXTRAS="grpc"
 # Further packages, such as s3fs for a store of bundles on S3.
 ARG PACKAGES=""
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from forewarn.schemas import limits, shape
+from forewarn.schemas import json_values, limits
 from forewarn.schemas.events import UNNUMBERED, Event, Start, Step
 from forewarn.schemas.tools import Tool, fitted, read_tools
 from forewarn.schemas.usage import USAGE
@@ -23,6 +23,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY_OF_FIELDS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LINE = re.compile(rb"\S[^\n]*")
+_EVENT_LINE = re.compile(rb'(?=.*"(?:type|run_id)")\{.*\}\s*$')
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
 _WHOLE_NUMBERS = ("attempt", "version", "step", "steps", "from_step")
@@ -59,8 +60,8 @@ class Refusal(NamedTuple):
 
 
 def read_events(payload: bytes, *, last_is_step: bool = False) -> tuple[list[Event], list[Refusal]]:
-    """Never raises: each event is returned or refused, whatever its neighbours are."""
-    if len(payload) > limits.EVENT_BYTES and _is_crowded(payload):
+    """Never raises. Each event is returned or refused, but an array must be JSON as a whole."""
+    if json_values.may_hold_more(payload, limits.EVENT_BYTES):  # too costly to decode unchecked
         return _read_one_by_one(payload, last_is_step)
     try:
         events = _decode(payload)
@@ -105,7 +106,7 @@ def pack_events(events: Iterable[Event], size: int) -> Iterator[bytes]:
 
 def parse_json(text: bytes, values: int = limits.REQUEST_VALUES) -> Any:
     """JSON as Python programs write it, lone surrogates included. NaN and Infinity are null."""
-    if shape.holds_more(text, values):
+    if json_values.holds_more(text, values):
         raise TooLarge(f"more than the limit of {values:,} JSON values")
     with json_faults():
         return json.loads(text, parse_constant=lambda _: None)
@@ -147,14 +148,15 @@ def too_deep(level: list[Any]) -> bool:
 def to_event(fields: Any) -> Event:
     """Checks a parsed event.
 
-    A null field counts as absent, a lone surrogate as U+FFFD, and a step 3.0 as step 3.
+    A null field counts as absent, a lone surrogate as U+FFFD, and a step 3.0 or "3" as 3.
     """
     if not isinstance(fields, dict):
         raise Malformed("an event must be a JSON object")
     present = {name: value for name, value in fields.items() if value is not None}
     for name in _WHOLE_NUMBERS:
-        if isinstance(number := present.get(name), float) and number.is_integer():
-            present[name] = int(number)
+        if isinstance(number := present.get(name), float | str):
+            with contextlib.suppress(ValueError):
+                present[name] = msgspec.convert(number, int, strict=False)
     present |= {name: _LENIENT[name](present[name]) for name in _LENIENT.keys() & present}
     try:
         event = _ONE.decode(_SURROGATE.sub("\ufffd", json.dumps(present, ensure_ascii=False)))
@@ -188,7 +190,7 @@ def _decode_leniently(fields: dict[str, Any]) -> Event:
 
 def _read_one_by_one(payload: bytes, last_is_step: bool) -> tuple[list[Event], list[Refusal]]:
     try:
-        values = _split_unparsed(payload) if _is_crowded(payload) else _split(payload)
+        values = _split(payload)
     except Malformed as cause:
         return [], [Refusal(None, cause)]
     if last_is_step and not values:
@@ -221,32 +223,18 @@ def _event_of(value: Any) -> Event:
     return to_event(value)
 
 
-def _is_crowded(payload: bytes) -> bool:
-    """With more values than any one event can hold, it is too costly to parse as a whole."""
-    return shape.may_hold_more(payload, limits.EVENT_BYTES)
-
-
-def _split_unparsed(payload: bytes) -> list[Any]:
-    text = payload.removeprefix(codecs.BOM_UTF8).strip()
-    if text.startswith(b"[") and text.endswith(b"]"):
-        return _within_count(shape.items_of(text))
-    return [text] if re.match(rb"\{\r?\n", text) else _within_count(_lines(text))
-
-
 def _split(payload: bytes) -> list[Any]:
-    """The payload's JSON values, with a Malformed in the place of one that is broken."""
-    if not payload.strip():
+    """The values of one JSON document, or else the payload's lines."""
+    if not (text := payload.removeprefix(codecs.BOM_UTF8).lstrip()):
         raise Malformed("empty: expected an event, an array of events, or one event a line")
+    is_array = text.startswith(b"[")
     try:
-        whole = parse_json(payload)
+        whole = parse_json(payload, limits.REQUEST_VALUES if is_array else limits.EVENT_BYTES)
     except Malformed:
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            return [_parse_part(bytes(part)) for part in _within_count(_PARTS.decode(payload))]
-        values = [_parse_part(line) for line in _within_count(_lines(payload))]
-        # With no event on any line this is one broken document, and its fault is the cause.
-        if not any(isinstance(value, dict) and "type" in value for value in values):
-            raise
-        return values
+        lines = [] if is_array else _within_count(_lines(text))
+        if lines[1:] and any(map(_EVENT_LINE.match, lines)):
+            return lines
+        raise
     return _within_count(whole) if isinstance(whole, list) else [whole]
 
 

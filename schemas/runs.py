@@ -167,7 +167,7 @@ def _to_run(fields: dict[str, Any]) -> Run:
     run = {"fleet": start.fleet, "run_id": start.run_id, "attempt": start.attempt}
     numbered = []
     for number, step in enumerate(steps, start.from_step):
-        if isinstance(step, dict) and step.get("step") not in (None, number):
+        if isinstance(step, dict) and step.get("step") not in (None, number, str(number)):
             own = reprlib.repr(step["step"])[:20]
             raise Malformed(f"step {number} calls itself {own}: steps count from 0, in order")
         numbered.append(_part(Step, f"step {number}", step, run | {"step": number, "phase": None}))

@@ -75,12 +75,12 @@ def quoted(cell: str) -> str:
 
 
 @contextlib.contextmanager
-def naming_line(path: Path) -> Iterator[None]:
+def naming_line(path: Path, unit: str = "line") -> Iterator[None]:
     """Turns a BadRow into the error that users see."""
     try:
         yield
     except BadRow as bad:
-        raise ForewarnError(f"{path}, line {bad.args[0]}: {bad.args[1]}") from None
+        raise ForewarnError(f"{path}, {unit} {bad.args[0]}: {bad.args[1]}") from None
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:

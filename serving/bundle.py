@@ -84,11 +84,6 @@ def parse_manifest(text: bytes) -> Manifest:
     if isinstance(fields, dict) and fields.get("format", 1) not in range(1, FORMAT + 1):
         raise ValueError(f"its format is {fields['format']}, and this release reads 1 to {FORMAT}")
     manifest = msgspec.convert(fields, Manifest)
-    if manifest.format != manifest.format_needed:
-        raise ValueError(
-            f"its format is {manifest.format}, but its `scaling`, `rule` and `calibration` are "
-            f"those of format {manifest.format_needed}"
-        )
     for name in manifest.files:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"its file {name} lies outside it")
@@ -118,7 +113,7 @@ def save_bundle(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) ->
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".bundle-") as scratch:
             new = Path(scratch, "new")
             new.mkdir()
-            manifest = msgspec.structs.replace(manifest, format=manifest.format_needed)
+            manifest = msgspec.structs.replace(manifest, format=FORMAT)
             (new / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
             for name, content in files.items():
                 (new / name).parent.mkdir(parents=True, exist_ok=True)

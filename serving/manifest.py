@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from forewarn.serving.rules import Rule, Scaling, Threshold
+from forewarn.serving.rules import Rule, Scaling
 
 FORMAT = 3
-"""The latest. A bundle has the earliest that can hold it, so that earlier workers still open it."""
 
 
 class Scope(Struct, frozen=True):
@@ -60,7 +59,7 @@ class Calibration(Struct, frozen=True, kw_only=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    format: int = 1
+    format: int = FORMAT
     kind: str
     """The auditor: a built-in one, or an entry point in the group `forewarn.auditors`."""
     files: tuple[str, ...] = ()
@@ -73,11 +72,3 @@ class Manifest(Struct, frozen=True, kw_only=True):
     trained_on: Sample | None = None
     sources: tuple[str, ...] = ()
     """The names of the run files."""
-
-    @property
-    def format_needed(self) -> int:
-        """A reader of an earlier one would overlook these, and raise the wrong alarms."""
-        if self.calibration.checks_off:
-            return 3
-        plain = self.scaling is None and self.calibration.of == "successful"
-        return 1 if plain and isinstance(self.rule, Threshold) else 2

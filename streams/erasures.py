@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from forewarn.history.erasure import Ledger, sweep
+from forewarn.history.erasure import StoredTombstones, sweep
 from forewarn.history.store import History
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.tombstones import Tombstone, Tombstones
@@ -27,7 +27,7 @@ _REST = 5
 _TOMBSTONE = msgspec.json.Decoder(Tombstone)
 
 
-class Heard(Tombstones):
+class TopicTombstones(Tombstones):
     """Those on the topic."""
 
     def __init__(self, broker: Broker, scanner: Scanner) -> None:
@@ -54,7 +54,7 @@ class Eraser:
 
     def __init__(self, broker: Broker, history: History) -> None:
         self.fault: str | None = None
-        self.ledger = Ledger(history)
+        self.stored = StoredTombstones(history)
         self.ready = threading.Event()
         """History has all that the topic had at the start. Nothing is recorded until then."""
         self.writing = threading.Lock()
@@ -68,7 +68,7 @@ class Eraser:
     async def run(self) -> None:
         scanner = Scanner(self._broker, RECORDER)
         producer = Producer(self._broker, deadline=REQUEST_SECONDS)
-        job = asyncio.create_task(self._keep(Heard(self._broker, scanner), producer))
+        job = asyncio.create_task(self._keep(TopicTombstones(self._broker, scanner), producer))
         job.add_done_callback(lambda _: self.stop())
         try:
             await self._stopping.wait()
@@ -83,7 +83,7 @@ class Eraser:
     def stop(self) -> None:
         self._stopping.set()
 
-    async def _keep(self, heard: Heard, producer: Producer) -> None:
+    async def _keep(self, heard: TopicTombstones, producer: Producer) -> None:
         rested, shared = 0.0, -1
         while True:
             try:
@@ -91,7 +91,7 @@ class Eraser:
                 stones = dict(heard.times) if shared < 0 or news else {}
                 await asyncio.wrap_future(self._thread.submit(self._refresh, stones))
                 self.ready.set()
-                if (count := self.ledger.count) != shared:
+                if (count := self.stored.count) != shared:
                     await self._publish(heard, producer)
                     shared = count
                 if count != self._swept and (began := time.monotonic()) > rested:
@@ -105,13 +105,13 @@ class Eraser:
 
     def _refresh(self, heard: dict[str, float]) -> None:
         with self.writing:
-            self.ledger.refresh()
-            known = self.ledger.times
-            self.ledger.add(Tombstone(d, at) for d, at in heard.items() if at > known.get(d, 0))
+            self.stored.refresh()
+            known = self.stored.times
+            self.stored.add(Tombstone(d, at) for d, at in heard.items() if at > known.get(d, 0))
 
-    async def _publish(self, heard: Heard, producer: Producer) -> None:
+    async def _publish(self, heard: TopicTombstones, producer: Producer) -> None:
         if self._broker.has(topic := self._broker.topics.erasures):
-            for digest, moment in self.ledger.times.items():
+            for digest, moment in self.stored.times.items():
                 if moment > heard.times.get(digest, 0):
                     value = msgspec.json.encode(Tombstone(digest, moment))
                     producer.send(topic, digest.encode(), value, require_delivery)

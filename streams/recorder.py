@@ -189,7 +189,7 @@ class Recorder(BatchConsumer):
             if not self._eraser.ready.wait(_LONGEST_PAUSE_SECONDS):
                 raise ForewarnError(self._eraser.fault or "it is reading the erasures")
             with self._eraser.writing:
-                metrics.ERASED_ROWS.inc(erased := self._eraser.ledger.screen(batch))
+                metrics.ERASED_ROWS.inc(erased := self._eraser.stored.screen(batch))
                 if erased and time.monotonic() > self._quiet_until:
                     self._quiet_until = time.monotonic() + WARNING_SECONDS
                     log.warning(_ERASED, counted(erased, "record"))

@@ -15,7 +15,7 @@ _LOOK_SECONDS = 0.5
 _TRY_SECONDS = 3
 
 
-class _Sighting(NamedTuple):
+class _Progress(NamedTuple):
     offset: int
     bookmark: str | None
     beat_at: float | None
@@ -33,7 +33,7 @@ class Watch:
         self._stopping = threading.Event()
         self._broker = broker
         self._stall_seconds = stall_seconds
-        self._sightings: dict[int, _Sighting] = {}
+        self._progress: dict[int, _Progress] = {}
         self._unreachable: str | None = "Kafka has not answered yet"
 
     @property
@@ -41,7 +41,7 @@ class Watch:
         if self._unreachable:
             return self._unreachable
         now = time.monotonic()
-        for number, seen in self._sightings.items():
+        for number, seen in self._progress.items():
             if seen.beat_at is None or now - seen.beat_at > SILENCE_SECONDS:
                 return f"no worker serves partition {number}"
             if now - seen.moved_at > self._stall_seconds:
@@ -69,19 +69,19 @@ class Watch:
     def _look(self, consumer: Consumer) -> None:
         topic = self._broker.topics.steps
         places = [TopicPartition(topic, n) for n in range(self._broker.partitions[topic])]
-        sightings, lag = {}, 0
+        progress, lag = {}, 0
         for commit in consumer.committed(places, _TRY_SECONDS):
             first, end = consumer.get_watermark_offsets(commit, _TRY_SECONDS)
             behind = max(0, end - max(commit.offset, first))
             lag += behind
             now = time.monotonic()
-            last = self._sightings.get(commit.partition)
-            last = last or _Sighting(commit.offset, commit.metadata, None, now)
-            sightings[commit.partition] = _Sighting(
+            last = self._progress.get(commit.partition)
+            last = last or _Progress(commit.offset, commit.metadata, None, now)
+            progress[commit.partition] = _Progress(
                 commit.offset,
                 commit.metadata,
                 now if commit.metadata != last.bookmark else last.beat_at,
                 now if commit.offset != last.offset or not behind else last.moved_at,
             )
-        self._sightings, self.lag = sightings, lag
+        self._progress, self.lag = progress, lag
         metrics.LAG.set(lag)

@@ -7,7 +7,7 @@ import sys
 import atheris
 
 # Before the instrumenting: atheris leaks the result of each comparison, and here it is an array.
-import forewarn.schemas.shape  # noqa: F401
+import forewarn.schemas.json_values  # noqa: F401
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks.fuzz.seeds import JSON, LOGS
 from forewarn.history.rows import Batch
-from forewarn.schemas import limits, shape
+from forewarn.schemas import limits
 from forewarn.schemas.events import Decision, Enforcement, Event
 from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.otlp import counting, wire
@@ -35,8 +35,6 @@ def events(data: bytes) -> None:
     """An input of odd length is read as the gate reads it."""
     with _lowered(limits, "EVENT_BYTES", 150, len(data) % 3 == 0):
         _events(data)
-    with _lowered(shape, "_CHUNK_BYTES", 61, True):
-        _check_division(data.strip())
 
 
 def _events(data: bytes) -> None:
@@ -108,15 +106,6 @@ def _check_events(accepted: Sequence[Event]) -> None:
         for event in again:
             if not isinstance(event, Decision | Enforcement):
                 batch.add(event, _RECEIVED)
-
-
-def _check_division(text: bytes) -> None:
-    """An array that is divided without parsing has the items that a parser finds."""
-    try:
-        items = msgspec.json.decode(text, type=list[msgspec.Raw])
-    except (ValueError, RecursionError):
-        return
-    assert [part.strip() for part in shape.items_of(text) if items] == list(map(bytes, items))
 
 
 def _check_cause(cause: str) -> None:

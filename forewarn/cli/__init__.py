@@ -1,7 +1,7 @@
 """The command line. A command imports its heavy parts when it runs, so the others start quickly."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -23,6 +23,7 @@ from forewarn.cli.judge import judge
 from forewarn.cli.mcp import mcp
 from forewarn.cli.outcomes import outcomes
 from forewarn.cli.output import warn
+from forewarn.cli.overview import EXAMPLES, GROUPS
 from forewarn.cli.pilot import pilot
 from forewarn.cli.play import demo, replay
 from forewarn.cli.promote import bundles, promote
@@ -48,8 +49,20 @@ class _Commands(click.Group):
             warn(str(error))
             sys.exit(1)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for job, names in GROUPS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(n.ljust(width), self.commands[n].get_short_help_str(200)) for n in names]
+                )
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Try `forewarn demo`. Each command's --help has an example.",
+)
 @click.version_option(package_name="forewarn")
 @click.option("--verbose", is_flag=True, help="Log more, and let the libraries log too.")
 def main(verbose: bool) -> None:
@@ -94,3 +107,15 @@ for _command in (
     doctor,
 ):
     main.add_command(_command)
+
+
+def command_named(words: str) -> click.Command:
+    """Such as `token create`."""
+    found: Any = main
+    for word in words.split():
+        found = found.commands[word]
+    return cast(click.Command, found)
+
+
+for _words, _arguments in EXAMPLES.items():
+    command_named(_words).epilog = f"\b\nExample:\n  forewarn {_words} {_arguments}"

@@ -58,7 +58,7 @@ def calibrate(
     from forewarn.training.calibration.promises import Budget
 
     budget = replace(Budget.asked_for(far, confidence), of="all" if all_runs else "successful")
-    wish = command.Wish(budget, rule, seed)
+    wish = command.CalibrationOptions(budget, rule, seed)
     scores = {is_score_file(path) for path in files}
     if len(scores) > 1:
         raise ForewarnError("pass either run files or score files, not both")
@@ -84,15 +84,12 @@ def calibrate(
 
 
 def _report_rule(result: "Result", as_json: bool) -> None:
-    from forewarn.serving.manifest import Manifest
+    from forewarn.serving.manifest import FORMAT
     from forewarn.training.card import describe_rule
 
     rule, calibration, scaling, *_ = result.calibrated
     if as_json:
-        needed = Manifest(
-            kind="", rule=rule, calibration=calibration, scaling=scaling
-        ).format_needed
-        fields = {"format": needed, "scaling": scaling, "rule": rule, "calibration": calibration}
+        fields = {"format": FORMAT, "scaling": scaling, "rule": rule, "calibration": calibration}
         print_json(fields | {"notes": result.notes})
         return
     console().print(

@@ -20,7 +20,13 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 50
 
-_limit = click.option("--limit", default=100, show_default=True, type=click.IntRange(1, 100_000))
+_limit = click.option(
+    "--limit",
+    default=100,
+    show_default=True,
+    type=click.IntRange(1, 100_000),
+    help="The most to take.",
+)
 _cause = click.option("--cause", metavar="TEXT", help="Only those whose cause holds this text.")
 
 
@@ -38,7 +44,7 @@ def dead_letters() -> None:
 def list_letters(
     cause: str | None, limit: int, url: str | None, config: Path | None, as_json: bool
 ) -> None:
-    """Newest first."""
+    """List the dead letters, newest first."""
     letters, out = on_gateway(url, config, lambda client: _find(client, cause, limit)), console()
     for letter in letters:
         if as_json:

@@ -97,13 +97,12 @@ def _confirm(decision: dict[str, str | None], as_json: bool) -> None:
 
 
 def _list_pauses(url: str | None, config: Path | None, as_json: bool) -> None:
-    from forewarn.history.pauses import OPEN_PAUSES
-
-    rows = on_gateway(url, config, lambda client: client.query(OPEN_PAUSES))
+    listed = on_gateway(url, config, lambda client: client.get("/v1/pauses", {}))
+    out, pauses = console(), json.loads(listed)[::-1]
     if as_json:
-        click.echo(rows, nl=False)
+        for pause in pauses:
+            print_json(pause)
         return
-    out, pauses = console(), [json.loads(line) for line in rows.splitlines()]
     for pause in pauses:
         run = excerpt(f"{pause['fleet']}/{pause['run_id']}", 300)
         out.print(f"{run}, since {pause['since'][:19]} UTC: {excerpt(pause['reason'] or '', 600)}")

@@ -69,7 +69,7 @@ def erase(
 
 
 def _erase_from_log(settings: "Settings", history: "History") -> None:
-    from forewarn.history.erasure import Ledger
+    from forewarn.history.erasure import StoredTombstones
     from forewarn.serving.bundle import load_bundle
     from forewarn.serving.stages.decode import Decoder
     from forewarn.streams.kafka.broker import embedded
@@ -77,11 +77,11 @@ def _erase_from_log(settings: "Settings", history: "History") -> None:
     from forewarn.streams.worker.bundles.router import BundleRouter
     from forewarn.streams.worker.recovery.erasing import erase_from_log
 
-    ledger = Ledger(history)
-    ledger.refresh()
+    stored = StoredTombstones(history)
+    stored.refresh()
     router = BundleRouter(BundleCache(load_bundle(), settings.open_store(), settings.model))
     with embedded(settings.topic_prefix, settings.broker_folder) as broker:
-        job = erase_from_log(broker, router, settings.limits, Decoder(settings.masking, ledger))
+        job = erase_from_log(broker, router, settings.limits, Decoder(settings.masking, stored))
         if unread := asyncio.run(job):
             warn(
                 f"{counted(unread, 'record')} that a crash left unread may still hold its text: "

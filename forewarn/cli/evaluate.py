@@ -12,6 +12,7 @@ from forewarn.cli.output import console, print_json, warn
 from forewarn.cli.progress import showing_progress
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.files import replacing
+from forewarn.serving.extras import needs_extra
 from forewarn.serving.quotes import excerpt
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ def evaluate(
 
     if report and report.suffix.lower() not in (".html", ".htm"):  # it may be a run file
         raise ForewarnError(f"--report names the page to write, which ends in .html, got {report}")
+    if report:
+        with needs_extra("plots"):  # before the work, which may be long
+            from forewarn.training.evaluation.report import report as render
     names = [path.name or str(path) for path in flags["files"]] or ["history"]
     # The page is opened first, so that a place that cannot be written does not cost the audit.
     with (
@@ -72,8 +76,6 @@ def evaluate(
                 progress=progress,
             )
         if page:
-            from forewarn.training.evaluation.report import report as render
-
             page.write(render(evaluation, names))
     if as_json:
         print_json(evaluation.as_json())

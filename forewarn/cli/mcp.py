@@ -13,6 +13,7 @@ import click
 from forewarn.cli import options
 from forewarn.cli.signals import run_until_signal
 from forewarn.schemas.errors import ForewarnError
+from forewarn.serving.extras import needs_extra
 
 _ON_FAULT: dict[str | None, Literal["continue", "stop"]] = {"open": "continue", "closed": "stop"}
 
@@ -55,8 +56,9 @@ def mcp(
         raise ForewarnError(
             "this needs the SDK: run pip install ./sdk in Forewarn's folder"
         ) from None
-    from forewarn.proxy.relay import relay
-    from forewarn.proxy.server import is_url
+    with needs_extra("mcp"):
+        from forewarn.proxy.relay import relay
+        from forewarn.proxy.server import is_url
 
     if is_url(command) and command[1:]:
         raise ForewarnError("a server's URL takes no arguments")

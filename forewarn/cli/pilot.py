@@ -74,7 +74,7 @@ def report(
 ) -> None:
     """Report the paired tasks in FILE or, without one, a fleet's live pilot.
 
-    FILE is JSON lines or CSV, with task, arm (control or treated) and success.
+    FILE is CSV or JSON, with task, arm (control or treated) and success.
     """
     from forewarn.training.pilot import files, live, paired
 

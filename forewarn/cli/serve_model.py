@@ -11,7 +11,7 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.engines.choice import ENGINES, TRANSFORMERS, check_installed
 from forewarn.serving.model_settings import Tls
 from forewarn.serving.triton import launch
-from forewarn.serving.triton.lifeline import supervise
+from forewarn.serving.triton.parent_watch import supervise
 
 _REPOSITORIES = Path("forewarn-models")
 

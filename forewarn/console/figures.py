@@ -22,6 +22,8 @@ WAIT_SECONDS = 2
 KEPT = 256
 CANCELLED_SECONDS = 60
 """For so long, an open page does not begin anew what was cancelled."""
+ABANDONED_SECONDS = 10
+"""Work whose page has not looked for so long gives way to work that waits."""
 # A result stands for this many times as long as it took.
 _REST = 10
 
@@ -35,12 +37,14 @@ class Job:
         self.name, self.began = uuid.uuid4().hex, time.monotonic()
         self.queries, self.answered = queries, 0
         """How many it expects to ask, and how many it has."""
+        self.watched = math.inf
+        """When a page last showed its progress."""
         self.is_running = self.is_cancelled = False
 
     def ask(self, sql: str) -> bytes:
         if self.is_cancelled:
             raise ForewarnError("it was cancelled")
-        rows = own_query(self.history, sql, self.name)
+        rows = own_query(self.history, sql)
         self.answered += 1
         return rows
 
@@ -100,7 +104,11 @@ class Figures:
 
     async def followed(self, figure: Figure[_T]) -> Figure[_T]:
         if (job := figure.job) is not None:
-            share = 0.0
+            share, job.watched = 0.0, time.monotonic()
+            for other in [*self._kept.values()] if not job.is_running else ():
+                if other.job and other.job.watched < job.watched - ABANDONED_SECONDS:
+                    await self.cancel(other)
+                    other.due = 0
             with contextlib.suppress(ForewarnError):  # a server's user may not see its queries
                 share = await self._control.look_up(lambda h: share_read(h, job.name))
             figure.progress = min((job.answered + share) / job.queries, 0.99)
@@ -131,7 +139,7 @@ async def _renew(
     lane: Lane, figure: Figure[_T], job: Job, work: Callable[[Job], _T], lasting: bool
 ) -> None:
     def timed(history: History) -> _T:
-        began, job.history, job.is_running = time.monotonic(), history, True
+        began, job.history, job.is_running = time.monotonic(), history.named(job.name), True
         try:
             return work(job)
         finally:

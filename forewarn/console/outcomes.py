@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aiohttp import web
 from msgspec import Struct
 
-from forewarn.gateway.door import GRANT
+from forewarn.gateway.auth import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.reading import Lane
 from forewarn.gateway.route import Route
@@ -62,12 +62,14 @@ class Outcomes:
         grant, form = request[GRANT], parsed(await read_body(request), Form)
         grant.need_fleet(form.fleet)
         key = form.fleet, form.run_id, form.attempt
-        step = None if form.success else form.step
-        basis = await self._lane.look_up(lambda history: outcome_basis(history, key, step))
+        basis = await self._lane.look_up(lambda history: outcome_basis(history, key, form.step))
         if basis is None:
             raise Refused(404, "history no longer has this run")
-        if step is not None and (basis.last_step is None or step > basis.last_step):
-            last = "it has none" if basis.last_step is None else f"its last is {basis.last_step}"
+        # Only a failure is blamed, but a program may have named an agent with no verdict.
+        was = basis.outcome.success if basis.outcome else False
+        blames = form.success is False or (form.success is None and was is None)
+        if (step := form.step if blames else None) is not None and step >= basis.steps:
+            last = f"its last is {basis.steps - 1}" if basis.steps else "it has none"
             raise Refused(400, f"the run has no step {step}: {last}")
         revisions, author = [revision(basis.outcome)], basis.outcome and basis.outcome.source
         earlier = self._sent.get(key)
@@ -82,7 +84,7 @@ class Outcomes:
             time=datetime.now(UTC),
             success=form.success,
             step=step,
-            agent=None if form.success else form.agent or basis.agent,
+            agent=(form.agent or basis.agent) if blames else None,
             reason=form.reason or None,
             source=grant.signed(form.by),
         )

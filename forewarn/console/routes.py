@@ -17,7 +17,7 @@ from forewarn.console.outcomes import Outcomes
 from forewarn.console.pages import PAGES, Page
 from forewarn.console.rendering import link, render
 from forewarn.console.sources import Facts, NoRuns, Sources
-from forewarn.gateway.door import GRANT, add_routes
+from forewarn.gateway.auth import GRANT, add_routes
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.lists import parameters
 from forewarn.gateway.route import Route

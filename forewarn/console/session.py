@@ -7,7 +7,7 @@ from aiohttp import web
 
 from forewarn.access.grants import Denied
 from forewarn.access.keyring import Keyring
-from forewarn.gateway.door import GRANT
+from forewarn.gateway.auth import GRANT
 from forewarn.gateway.http import Refused, read_body
 from forewarn.gateway.route import Refuse, Route
 from forewarn.gateway.sessions import COOKIE, SESSION_SECONDS, Sessions

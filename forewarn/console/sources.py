@@ -10,7 +10,7 @@ from forewarn.access.grants import NOBODY, Grant
 from forewarn.console.figures import Figure, Figures, Job
 from forewarn.gateway.http import Refused
 from forewarn.gateway.reading import Lane, Lanes
-from forewarn.history.activity import Seen, fleets_seen, has_runs
+from forewarn.history.activity import FleetSeen, fleets_seen, has_runs
 from forewarn.history.dead_letter_list import DeadLetterCount, count_dead_letters
 from forewarn.schemas.topics import Topics
 from forewarn.serving.catalogue import Catalogue
@@ -58,7 +58,7 @@ class Sources:
             raise NoRuns
         raise no_such_fleet(fleet)
 
-    async def seen(self, wait: float = MOMENT_SECONDS) -> Figure[list[Seen]]:
+    async def seen(self, wait: float = MOMENT_SECONDS) -> Figure[list[FleetSeen]]:
         lane = self.lanes.searches
         return await self.figures.get(lane, "seen", lambda job: fleets_seen(job.history), wait=wait)
 

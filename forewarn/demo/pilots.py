@@ -15,7 +15,7 @@ from forewarn.training.pilot import live
 RUNS = 600
 
 
-class Habits(NamedTuple):
+class RepeatRates(NamedTuple):
     """How often a run that has begun to repeat itself succeeds."""
 
     story: str
@@ -24,10 +24,10 @@ class Habits(NamedTuple):
 
 
 FLEETS = {
-    "demo-stuck": Habits(
+    "demo-stuck": RepeatRates(
         "repeat a search because they are stuck, and a warning frees them", 0.2, 0.75
     ),
-    "demo-patient": Habits(
+    "demo-patient": RepeatRates(
         "repeat a call to wait for a job, and a warning makes them give up", 0.85, 0.3
     ),
 }

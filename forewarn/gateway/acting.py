@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from forewarn.access.intake import vet_events
-from forewarn.gateway.door import GRANT
+from forewarn.gateway.auth import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.messages import Accepted, Choice, Judgement, Stopping
 from forewarn.gateway.pacing import SLICE_EVENTS, Pacer

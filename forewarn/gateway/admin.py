@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import Struct
 
-from forewarn.gateway.door import GRANT
+from forewarn.gateway.auth import GRANT
 from forewarn.gateway.http import Refused, json_response, parsed, read_body
 from forewarn.gateway.messages import Erasure, Resending
 from forewarn.gateway.reading import Lanes

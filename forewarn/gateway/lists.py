@@ -8,13 +8,14 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from forewarn.gateway.door import GRANT
+from forewarn.gateway.auth import GRANT
 from forewarn.gateway.http import Refused, json_response
 from forewarn.gateway.reading import Lanes
 from forewarn.gateway.route import JSON, Body, Route
 from forewarn.history.alarm_list import AlarmFilter, ListedAlarm, list_alarms
 from forewarn.history.dead_letter_list import ListedDeadLetter, list_dead_letters
 from forewarn.history.paging import BadFilter, Page, Paging
+from forewarn.history.pauses import MOST_PAUSES, Pause, open_pauses
 from forewarn.history.results import Result, encode
 from forewarn.history.run_list import ListedRun, RunFilter, list_runs
 from forewarn.history.store import History
@@ -75,7 +76,22 @@ def routes(lanes: Lanes) -> list[Route]:
 
         return await lanes.searches.within(request[GRANT].fleets).look_up(read)
 
-    return [_route(listing, functools.partial(get, listing)) for listing in LISTS]
+    async def get_pauses(request: web.Request) -> web.Response:
+        return json_response(await lanes.pages.within(request[GRANT].fleets).look_up(open_pauses))
+
+    pauses = Route(
+        "GET",
+        "/v1/pauses",
+        get_pauses,
+        ("read",),
+        operation="listPauses",
+        summary=f"The {MOST_PAUSES:,} newest pauses that wait for a decision.",
+        responses={
+            200: Body("The pauses.", [list[Pause]]),
+            503: Body("History cannot be reached."),
+        },
+    )
+    return [*(_route(listing, functools.partial(get, listing)) for listing in LISTS), pauses]
 
 
 def parameters(query: Mapping[str, str], kind: type[_T], *beside: str) -> _T:

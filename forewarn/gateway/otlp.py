@@ -19,7 +19,7 @@ from prometheus_client import Counter
 from forewarn.access.grants import Denied, Grant
 from forewarn.access.intake import vet_spans
 from forewarn.access.keyring import Keyring
-from forewarn.gateway.door import DENIED, GRANT, bearer
+from forewarn.gateway.auth import DENIED, GRANT, bearer
 from forewarn.gateway.http import read_body
 from forewarn.gateway.pacing import Pacer
 from forewarn.gateway.route import JSON, OBJECT, Body, Route
@@ -31,6 +31,7 @@ from forewarn.schemas.masking import SECRETS
 from forewarn.schemas.otlp import wire
 from forewarn.schemas.otlp.reader import NO_CONTENT, Reading, read_spans
 from forewarn.schemas.payloads import Malformed, TooLarge
+from forewarn.serving.extras import needs_extra
 from forewarn.streams import metrics
 from forewarn.streams.ingest import PUBLISH_SECONDS, Ingest
 from forewarn.streams.kafka.broker import BrokerUnavailable
@@ -100,7 +101,8 @@ class Otlp:
         self, host: str, port: int, certificate: Certificate | None = None
     ) -> AsyncIterator[int]:
         """Yields the port, which 0 leaves to the system."""
-        import grpc
+        with needs_extra("grpc"):
+            import grpc
 
         codes = {code.value[0]: code for code in grpc.StatusCode}
 

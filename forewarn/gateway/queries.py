@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from forewarn.gateway.door import GRANT
+from forewarn.gateway.auth import GRANT
 from forewarn.gateway.http import Refused, read_body
 from forewarn.gateway.messages import Query
 from forewarn.gateway.reading import NO_HISTORY

@@ -16,7 +16,7 @@ from forewarn.access.keyring import Keyring
 from forewarn.gateway import lists, otlp
 from forewarn.gateway.acting import EVENTS, Acting
 from forewarn.gateway.admin import Admin
-from forewarn.gateway.door import DENIED, GRANT, ROUTES, add_routes, challenge, door
+from forewarn.gateway.auth import DENIED, GRANT, ROUTES, add_routes, authenticate, challenge
 from forewarn.gateway.hooks import Hooks
 from forewarn.gateway.http import errors_as_json, json_response, read_body
 from forewarn.gateway.messages import Bundles, Health, Problem, Receipt, RefusedEvent
@@ -194,7 +194,7 @@ def application(
     keyring = keyring or Keyring()
     checks = (
         guard(origins, any_host=not keyring.is_open),
-        door(keyring, gateway.sessions if gateway else None),
+        authenticate(keyring, gateway.sessions if gateway else None),
     )
     app = web.Application(
         middlewares=[errors_as_json, *checks], client_max_size=limits.REQUEST_BYTES

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from forewarn.client import Client
-from forewarn.replay.tally import Tally, read_alarms, read_erased, read_taken, read_tallies
+from forewarn.replay.results import RunResult, read_alarms, read_erased, read_taken, read_tallies
 from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.events import Outcome
 from forewarn.schemas.ids import RunKey
@@ -62,7 +62,7 @@ class Follower:
         self._display = display
         self._waiting: dict[RunKey, _Expected] = {}
         self._whole: dict[RunKey, _Expected] = {}
-        self._latest: dict[RunKey, Tally] = {}
+        self._latest: dict[RunKey, RunResult] = {}
         self._shown: dict[RunKey, set[str]] = {}
         self._steps = self._audited = 0
         self._summary = Summary()
@@ -157,7 +157,7 @@ class Follower:
             self._display.progress(audited, self._steps)
         return bool(changed)
 
-    def _count(self, tally: Tally) -> None:
+    def _count(self, tally: RunResult) -> None:
         summary, alarmed = self._summary, tally.alarms > 0
         summary.runs += 1
         summary.steps += tally.steps
@@ -171,7 +171,7 @@ class Follower:
         summary.succeeded_with_alarm += tally.success is True and alarmed
 
 
-def _is_whole(tally: Tally, expected: _Expected) -> bool:
+def _is_whole(tally: RunResult, expected: _Expected) -> bool:
     return (
         min(tally.steps, tally.verdicts) >= expected.steps
         and bool(tally.has_ended)

@@ -19,7 +19,7 @@ MEASURES = {
 
 _VERSIONS = """
 task_groups AS (
-    SELECT fleet, {by} AS version, task_group, {counts},
+    SELECT fleet, nullIf({by}, '') AS version, task_group, {counts},
         countIf(has_alarm) AS a, toFloat64(sum(step_count)) AS s,
         count(token_count) AS metered, toFloat64(ifNull(sum(token_count), 0)) AS w,
         count(paid) AS priced, ifNull(sum(paid), 0) AS p,

@@ -12,6 +12,8 @@ import click
 
 from infra.release.wheels import PROJECTS, ROOT, build, export, run
 
+FRAMEWORKS = ("langgraph", "langchain", "openai-agents", "pydantic-ai")
+
 _SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
 _TORCH = "import importlib.util; print(importlib.util.find_spec('torch') is not None)"
 
@@ -37,7 +39,7 @@ def faults_of(site: Path, tree: Path) -> Iterator[str]:
     }
     for name in sorted(wanted.keys() | installed.keys()):
         if name not in installed:
-            yield f"{name} is missing: see `packages` and `package-data` in pyproject.toml"
+            yield f"{name} is missing: see `package-data` in pyproject.toml"
         elif installed[name] != wanted.get(name):
             yield f"{name} is not the tree's"
     for name in PROJECTS:
@@ -50,28 +52,40 @@ def _files(folder: Path) -> list[Path]:
     return [f for f in folder.rglob("*") if f.is_file() and "__pycache__" not in f.parts]
 
 
-def try_out(sdk: str | Path, server: str | Path, tree: Path) -> str:
+def try_out(sdk: str | Path, server: str | Path, tree: Path) -> Iterator[str]:
     """In a new environment. The SDK comes first, since it must stand alone."""
     with tempfile.TemporaryDirectory(prefix="forewarn-release-") as scratch:
         home = Path(scratch)
         run(sys.executable, "-m", "venv", "env", cwd=home)
         python = home / "env" / "bin" / "python"
 
-        def install(requirement: str | Path) -> None:
-            run(python, "-m", "pip", "install", "--no-compile", requirement, cwd=home)
+        def install(*requirements: str | Path) -> None:
+            run(python, "-m", "pip", "install", "--no-compile", *requirements, cwd=home)
+            run(python, "-m", "pip", "check", cwd=home)
 
         install(sdk)
         run(python, "-c", "import forewarn_sdk", cwd=home)
+        began = time.monotonic()
         install(server)
-        run(python, "-m", "pip", "check", cwd=home)
-        faults = [*faults_of(Path(run(python, "-c", _SITE, cwd=home).strip()), tree)]
+        seconds, site = time.monotonic() - began, Path(run(python, "-c", _SITE, cwd=home).strip())
+        faults = [*faults_of(site, tree)]
         if run(python, "-c", _TORCH, cwd=home).strip() != "False":
             faults.append("torch is installed")
         _refuse(faults)
-        demo = json.loads(run(python.with_name("forewarn"), "demo", "--json", cwd=home))
+        size = sum(file.stat().st_size for file in _files(site)) / 1e9
+        yield f"it takes {size:.2f} GB and {seconds:.0f} s, and {_demo(python)} with no torch"
+        # Alone, so that pip takes their newest. `pip check` then says if ours still fit.
+        install("--upgrade", *FRAMEWORKS)
+        listed = json.loads(run(python, "-m", "pip", "list", "--format=json", cwd=home))
+        names = ", ".join(f"{p['name']} {p['version']}" for p in listed if p["name"] in FRAMEWORKS)
+        yield f"beside {names}, {_demo(python)}"
+
+
+def _demo(python: Path) -> str:
+    demo = json.loads(run(python.with_name("forewarn"), "demo", "--json", cwd=python.parents[2]))
     if not (demo["verdicts"] >= demo["steps"] > 0 and demo["alarms"] and not demo["unaudited"]):
         _refuse([f"the demo did not audit every step and raise an alarm: {demo}"])
-    return f"the demo audited {demo['steps']} steps with no torch"
+    return f"the demo audited {demo['steps']} steps"
 
 
 def _refuse(faults: Sequence[str]) -> None:
@@ -90,12 +104,9 @@ def main() -> None:
             "a git URL": (f"{url}#subdirectory=sdk", url),
         }
         for way, (sdk, server) in ways.items():
-            began = time.monotonic()
-            result = try_out(sdk, server, tree)
-            click.echo(
-                f"From {way}: all {len(sources(tree))} files and the licences are installed, "
-                f"and {result} ({time.monotonic() - began:.0f} s)."
-            )
+            click.echo(f"From {way}, with all {len(sources(tree))} files and the licences:")
+            for result in try_out(sdk, server, tree):
+                click.echo(f"  {result}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forewarn.schemas import limits, shape
+from forewarn.schemas import json_values, limits
 from forewarn.schemas.payloads import Malformed, json_faults, well_formed
 
 CHUNK_BYTES = 2**20
@@ -22,7 +22,7 @@ _LONGEST_TOKEN = 32
 class Scanner:
     """Holds one value and a little more of a file."""
 
-    def __init__(self, file: io.BufferedReader, start: bytes = b"") -> None:
+    def __init__(self, file: io.TextIOWrapper, start: bytes = b"") -> None:
         self._file, self._decoder = file, codecs.getincrementaldecoder("utf-8")()
         self._text, self._at, self._ended = "", 0, False
         self._line, self._counted = 1, 0
@@ -102,12 +102,12 @@ class Scanner:
         self._line, kept = self.line, self._text[self._at :]
         if (room := limits.RUN_LINE_BYTES - len(kept) - len(start)) <= 0:
             raise _too_large(f"{limits.RUN_LINE_BYTES:,} bytes")
-        more = self._file.read(min(room, max(CHUNK_BYTES, len(kept) // 2)))
+        more = self._file.read(min(room, max(CHUNK_BYTES, len(kept) // 2))).encode("latin-1")
         with json_faults():
             self._text = kept + self._decoder.decode(start + more, final=not more)
         self._at, self._counted, self._ended = 0, 0, not more
         is_long = len(self._text) > limits.RUN_VALUES
-        if is_long and shape.holds_more(self._text.encode(), limits.RUN_VALUES):
+        if is_long and json_values.holds_more(self._text.encode(), limits.RUN_VALUES):
             raise _too_large(f"{limits.RUN_VALUES:,} values")
 
 

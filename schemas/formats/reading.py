@@ -13,11 +13,10 @@ import msgspec
 from forewarn.schemas import limits
 from forewarn.schemas.cuts import cut_to, json_size
 from forewarn.schemas.errors import ForewarnError
-from forewarn.schemas.formats.documents import CHUNK_BYTES
 from forewarn.schemas.formats.folders import Log
 from forewarn.schemas.formats.names import Origin
 from forewarn.schemas.formats.recognise import RUN_FILE, Format, Formats, OfEntries, OfRuns, OfSpans
-from forewarn.schemas.formats.records import Record, read_records
+from forewarn.schemas.formats.records import Record, open_file, read_records
 from forewarn.schemas.formats.transcript import Fields
 from forewarn.schemas.messages.reader import is_message
 from forewarn.schemas.messages.values import fields_of
@@ -109,14 +108,14 @@ class Reading:
 
     def _records(self, log: Log) -> Iterator[Record]:
         for path in log.files:
-            with cast(io.BufferedReader, path.open("rb", CHUNK_BYTES)) as file:
-                done = 0
+            with open_file(path) as file:
+                done, raw = 0, cast(io.BufferedReader, file.buffer)
                 for place, value, alone in read_records(file):
                     if isinstance(value, list) and value and is_message(value[0]):
                         value = {"messages": value}
                     if file.seekable():
-                        self._on_bytes(max(0, file.tell() - done))
-                        done = max(done, file.tell())
+                        self._on_bytes(max(0, raw.tell() - done))
+                        done = max(done, raw.tell())
                     yield (
                         Record(place, value, alone)
                         if path == log.path

@@ -9,11 +9,12 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
-from forewarn.schemas import limits, shape
+from forewarn.schemas import json_values, limits
 from forewarn.schemas.formats.documents import CHUNK_BYTES, Scanner
 from forewarn.schemas.messages.reader import is_message
 from forewarn.schemas.messages.values import first
@@ -34,20 +35,24 @@ class Record(NamedTuple):
     """The file holds no other."""
 
 
-def read_records(file: io.BufferedReader) -> Iterator[Record]:
+def open_file(path: Path) -> io.TextIOWrapper:
+    """Lines may end in any way. Latin-1 keeps each byte, so a badly encoded one costs no other."""
+    return path.open(buffering=CHUNK_BYTES, encoding="latin-1")
+
+
+def read_records(text: io.TextIOWrapper) -> Iterator[Record]:
     """A list of messages is one, and another array one for each item.
 
-    Give the file a buffer of `CHUNK_BYTES`. Raises Malformed or OSError where the rest of it is
-    unreadable.
+    Raises Malformed or OSError where the rest of the file is unreadable.
     """
-    start = file.peek()
+    start = (file := cast(io.BufferedReader, text.buffer)).peek()
     if start.startswith(b"PAR1"):
         return _rows(file)
     if start.startswith(b"PK\x03\x04"):
         return _samples(file)
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:4]:
         raise Malformed("it is UTF-16, or no text: save it as UTF-8")
-    return _runs(_values(file, start))
+    return _runs(_values(text, start))
 
 
 def _runs(values: Iterator[Record]) -> Iterator[Record]:
@@ -75,7 +80,7 @@ def _conversation(records: Iterable[Record]) -> Record:
             text = json.dumps(record.value).encode()
         if (size := size + len(text)) > limits.RUN_LINE_BYTES:
             raise Malformed(f"its conversation is longer than {limits.RUN_LINE_BYTES:,} bytes")
-        if (values := values + shape.count_values(text)) > limits.RUN_VALUES:
+        if (values := values + json_values.count_values(text)) > limits.RUN_VALUES:
             raise Malformed(f"its conversation has more than {limits.RUN_VALUES:,} JSON values")
         if len(messages) == limits.TURNS_PER_RUN:
             raise Malformed(f"its conversation has more than {limits.TURNS_PER_RUN:,} turns")
@@ -83,7 +88,7 @@ def _conversation(records: Iterable[Record]) -> Record:
     return Record("", messages, alone=True)
 
 
-def _values(file: io.BufferedReader, start: bytes) -> Iterator[Record]:
+def _values(file: io.TextIOWrapper, start: bytes) -> Iterator[Record]:
     opening = start.removeprefix(codecs.BOM_UTF8).lstrip()
     is_long_array = opening[:1] == b"[" and len(start) == CHUNK_BYTES and b"\n" not in opening
     if is_long_array or _INSPECT.match(opening[:_INSPECT_OPENING].decode(errors="replace")):
@@ -112,11 +117,11 @@ def _parse(text: bytes) -> Any:
         return well_formed(value) if _SURROGATE.search(text) else value
 
 
-def _lines(file: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
-    for number, raw in enumerate(iter(lambda: file.readline(limits.RUN_LINE_BYTES + 1), b""), 1):
+def _lines(file: io.TextIOWrapper) -> Iterator[tuple[int, bytes]]:
+    for number, raw in enumerate(iter(lambda: file.readline(limits.RUN_LINE_BYTES + 1), ""), 1):
         if len(raw) > limits.RUN_LINE_BYTES:
             raise Malformed(f"line {number} is longer than {limits.RUN_LINE_BYTES:,} bytes")
-        if line := raw.removeprefix(codecs.BOM_UTF8).strip():
+        if line := raw.encode("latin-1").removeprefix(codecs.BOM_UTF8).strip():
             yield number, line
 
 

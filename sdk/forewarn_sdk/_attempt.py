@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from forewarn_sdk import _encoding, _usage
-from forewarn_sdk._orders import Answer, RunStopped
+from forewarn_sdk._answers import Answer, RunStopped
 from forewarn_sdk._outbox import Outbox
 
 # What the gate checks. Every event of one step has them alike.

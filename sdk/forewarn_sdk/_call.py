@@ -6,8 +6,8 @@ from typing import Any, Self
 import msgspec
 
 from forewarn_sdk import _gate, _usage
+from forewarn_sdk._answers import Answer, RunStopped
 from forewarn_sdk._attempt import CALL_FIELDS, Attempt
-from forewarn_sdk._orders import Answer, RunStopped
 
 
 class Call:

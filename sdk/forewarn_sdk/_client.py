@@ -14,8 +14,8 @@ from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from forewarn_sdk import _encoding, _tools
+from forewarn_sdk._answers import Rollback
 from forewarn_sdk._attempt import Settings
-from forewarn_sdk._orders import Rollback
 from forewarn_sdk._outbox import Outbox
 from forewarn_sdk._run import Run
 

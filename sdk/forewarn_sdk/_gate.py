@@ -16,9 +16,9 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from forewarn_sdk._answers import Answer
 from forewarn_sdk._attempt import Attempt
 from forewarn_sdk._encoding import text
-from forewarn_sdk._orders import Answer
 
 log = logging.getLogger("forewarn_sdk")
 

@@ -8,10 +8,10 @@ from contextvars import ContextVar
 from typing import Any, Literal, Self, TypeVar
 
 from forewarn_sdk import _gate, _outcome, _usage
+from forewarn_sdk._answers import Answer, Rollback
 from forewarn_sdk._attempt import Attempt, Settings
 from forewarn_sdk._call import Call
 from forewarn_sdk._encoding import name, readable, text
-from forewarn_sdk._orders import Answer, Rollback
 
 T = TypeVar("T")
 # Makes the work start from before a step when it is next called, or raises.

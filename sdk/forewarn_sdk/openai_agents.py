@@ -26,10 +26,10 @@ from agents.run_config import CallModelData, ModelInputData
 from agents.tool import default_tool_timeout_error_message
 from agents.tool_context import ToolContext
 
+from forewarn_sdk._answers import RunStopped
 from forewarn_sdk._call import Call
 from forewarn_sdk._checkpoints import Checkpoints
 from forewarn_sdk._encoding import parsed, text
-from forewarn_sdk._orders import RunStopped
 from forewarn_sdk._run import Run, current_run
 
 __all__ = ["ForewarnHooks", "run"]

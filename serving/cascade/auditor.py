@@ -14,7 +14,7 @@ from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Auditor, Blame, Unaudited
 from forewarn.serving.bundle import MANIFEST, Bundle, load_bundle
 from forewarn.serving.cascade.layout import CHEAP, COSTLY, KIND
-from forewarn.serving.cascade.picking import ROUND, VERSION, Picking, Tally
+from forewarn.serving.cascade.picking import ROUND, VERSION, Picking, Round
 from forewarn.serving.checks.checker import NO_EVIDENCE
 from forewarn.serving.checks.names import Evidence
 from forewarn.serving.manifest import Manifest
@@ -37,7 +37,7 @@ class Suspect(NamedTuple):
 class State:
     cheap: Any
     costly: Any
-    tally: Tally = field(default_factory=Tally)
+    tally: Round = field(default_factory=Round)
     evidence: Evidence = NO_EVIDENCE
     unread: list[tuple[Step, Evidence]] = field(default_factory=list)
     """Skipped steps of the present round, whose cheap scores the tally still lacks."""
@@ -94,7 +94,7 @@ class Cascade(Auditor[State]):
         state.unread.append((step, state.evidence))
         if state.tally.steps + len(state.unread) == ROUND:
             finished, state.unread = state.unread, []
-            state.tally, state.suspect = Tally(), None
+            state.tally, state.suspect = Round(), None
             for unread, evidence in finished:
                 self.cheap.auditor.notice(state.cheap, evidence)
                 self.cheap.auditor.skip(state.cheap, unread)

@@ -18,14 +18,14 @@ _ADVANCE = 0.3
 _ROUNDING = 1e-9
 
 
-class Tally(NamedTuple):
+class Round(NamedTuple):
     """The finished steps of the present round, and how many of them were picked."""
 
     steps: int = 0
     picked: int = 0
 
-    def after(self, picked: bool) -> "Tally":
-        return Tally(self.steps + 1, self.picked + picked) if self.steps + 1 < ROUND else Tally()
+    def after(self, picked: bool) -> "Round":
+        return Round(self.steps + 1, self.picked + picked) if self.steps + 1 < ROUND else Round()
 
 
 class Picking(Struct, frozen=True, kw_only=True):
@@ -37,7 +37,7 @@ class Picking(Struct, frozen=True, kw_only=True):
     bars: tuple[Score, ...]
     """With one call in hand, with two, and so on. With more, any step is picked."""
 
-    def picks(self, score: float, tally: Tally) -> bool:
+    def picks(self, score: float, tally: Round) -> bool:
         in_hand = self.allowed(tally.steps + 1) - tally.picked
         return in_hand > len(self.bars) or (in_hand > 0 and score > self.bars[in_hand - 1])
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forewarn.serving.fast import signals, views
-from forewarn.serving.fast.tally import Tally
 from forewarn.serving.fast.text import shape_words
+from forewarn.serving.fast.word_sums import WordSums
 
 UNIT = 512
 """The weight that adds 1 to the log-odds."""
@@ -49,9 +49,9 @@ class Weights:
         self.signals = _Cache[signals.Signal, int](lambda signal: self._sum(signals.slots(signal)))
 
     @cached_property
-    def tally(self) -> Tally:
+    def tally(self) -> WordSums:
         """For the texts of `Views.worded`."""
-        return Tally(self.words[: views.SHAPE])
+        return WordSums(self.words[: views.SHAPE])
 
     def _of_word(self, field: int, word: bytes) -> int:
         return self._sum(views.slots(field, word))

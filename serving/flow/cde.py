@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forewarn.serving.flow.parts import Floats, Kind, Knot
+from forewarn.serving.flow.parts import Floats, Kind, PathPoint
 
 Weights = Mapping[str, Floats]
 """`NET.LAYER.w` and `NET.LAYER.b`, for the nets `start`, `field`, `readout` and maybe `gate`."""
@@ -78,7 +78,7 @@ class Cde:
         point = self.point(task)
         return Position(activations(self.weights, "start", point[COMPONENTS])[-1], point)
 
-    def follow(self, position: Position, knot: Knot) -> tuple[Floats, Position]:
+    def follow(self, position: Position, knot: PathPoint) -> tuple[Floats, Position]:
         """The prediction's residual, and the position after the knot.
 
         What lies outside the principal axes counts too, since that is where a new thing shows.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from forewarn.serving.extras import needs_extra
-from forewarn.serving.flow.parts import Floats, Knot, Part
+from forewarn.serving.flow.parts import Floats, Part, PathPoint
 
 _HEAD_TOKENS, _TAIL_TOKENS = 64, 32
 _FATAL = 4
@@ -35,8 +35,8 @@ class Encoder:
         self.encode = functools.lru_cache(remembered)(self._encode)
         self.width = len(self.encode(""))
 
-    def knots(self, parts: Iterable[Part]) -> list[Knot]:
-        return [Knot(kind, self.encode(text)) for kind, text in parts]
+    def knots(self, parts: Iterable[Part]) -> list[PathPoint]:
+        return [PathPoint(kind, self.encode(text)) for kind, text in parts]
 
     def _encode(self, text: str) -> Floats:
         """The mean of the tokens' vectors, with length 1."""

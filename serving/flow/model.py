@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from forewarn.serving.flow.cde import Cde, Position
 from forewarn.serving.flow.nearest import Known
-from forewarn.serving.flow.parts import Floats, Kind, Knot
+from forewarn.serving.flow.parts import Floats, Kind, PathPoint
 
 # The CDE starts afresh for each window of steps, and warms up on the steps before it. So it meets
 # no longer path than it was trained on, and a rebuilt run has few steps to catch up with.
@@ -63,9 +63,11 @@ class Follower:
     def begin(self, task: Floats) -> Track:
         return Track(self._aligned(task), _square(self.tasks.residual(task)), {})
 
-    def follow(self, track: Track, index: int, knots: Sequence[Knot]) -> tuple[list[Floats], Track]:
+    def follow(
+        self, track: Track, index: int, knots: Sequence[PathPoint]
+    ) -> tuple[list[Floats], Track]:
         """The residual of each knot of the run's step `index`, and the track after that step."""
-        knots = [Knot(kind, self._aligned(vector)) for kind, vector in knots]
+        knots = [PathPoint(kind, self._aligned(vector)) for kind, vector in knots]
         if not isinstance(self.predictor, Cde):
             return [self.predictor[kind].residual(vector) for kind, vector in knots], track
         lanes = {}
@@ -100,7 +102,7 @@ class Model:
 Errors = Sequence[tuple[Kind, float]]
 
 
-def errors_of(knots: Sequence[Knot], residuals: Sequence[Floats]) -> Errors:
+def errors_of(knots: Sequence[PathPoint], residuals: Sequence[Floats]) -> Errors:
     return [(knot.kind, _square(r)) for knot, r in zip(knots, residuals, strict=True)]
 
 

@@ -29,7 +29,7 @@ class Part(NamedTuple):
     text: str
 
 
-class Knot(NamedTuple):
+class PathPoint(NamedTuple):
     """An encoded part: one point on a run's path."""
 
     kind: Kind

@@ -8,8 +8,8 @@ from forewarn.serving.auditor import Blame, Unaudited
 from forewarn.serving.engines.interface import ModelError, Tokens, Unavailable
 from forewarn.serving.judge.back_ends import examiner_for
 from forewarn.serving.judge.codecs import Codec, TokenIds, Utf8
-from forewarn.serving.judge.examiner import Case, Examiner, Finding
-from forewarn.serving.judge.on_engine import Framer
+from forewarn.serving.judge.examiner import Assessment, Case, Examiner
+from forewarn.serving.judge.on_engine import PromptTemplate
 from forewarn.serving.judge.parameters import TOKENIZER, Hosted, Local, Parameters, parameters_of
 from forewarn.serving.judge.reader import Reader, State
 from forewarn.serving.judge.styles import style_of
@@ -26,10 +26,10 @@ class Judge(Reader):
     ) -> None:
         """`folder` holds a trained judge's adapter."""
         codec: Codec = Utf8()
-        self.framer: Framer | None = None
+        self.framer: PromptTemplate | None = None
         if isinstance(parameters.source, Local):
             codec = ids = TokenIds(tokenizer or b"")
-            self.framer = Framer(parameters, parameters.source.frame, ids)
+            self.framer = PromptTemplate(parameters, parameters.source.frame, ids)
         windows = Windows(style_of(parameters), codec, parameters.system_prompt, parameters.context)
         super().__init__(windows, parameters.context)
         self.parameters = parameters
@@ -74,7 +74,7 @@ class Judge(Reader):
         super()._disconnect()
         del self._examiner
 
-    async def _examine(self, window: Window, route: Route) -> Finding:
+    async def _examine(self, window: Window, route: Route) -> Assessment:
         return await self._examiner.score(self._case(window, route))
 
     def _case(self, window: Window, route: Route) -> Case:

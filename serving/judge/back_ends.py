@@ -5,7 +5,7 @@ from pathlib import Path
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.judge.examiner import Examiner
 from forewarn.serving.judge.on_chat import OnChat, request_body
-from forewarn.serving.judge.on_engine import Framer, OnEngine
+from forewarn.serving.judge.on_engine import OnEngine, PromptTemplate
 from forewarn.serving.judge.parameters import Hosted, Parameters
 from forewarn.serving.model_settings import ModelSettings
 from forewarn.serving.remote.counted import Counted
@@ -20,7 +20,7 @@ _TRIAL_TOKENS = 16
 
 async def examiner_for(
     parameters: Parameters,
-    framer: Framer | None,
+    framer: PromptTemplate | None,
     bundle: Path | None,
     settings: ModelSettings,
     usage: Usage,

@@ -12,7 +12,7 @@ class Case(NamedTuple):
     route: Route
 
 
-class Finding(NamedTuple):
+class Assessment(NamedTuple):
     score: float
     reasoning: str = ""
     """What the model wrote on its way to the score, if its style has it write."""
@@ -23,6 +23,6 @@ class Examiner(Protocol):
 
     pool: Pool[Any, Any]
 
-    async def score(self, case: Case) -> Finding: ...
+    async def score(self, case: Case) -> Assessment: ...
 
-    async def blame(self, case: Case, finding: Finding) -> Blame: ...
+    async def blame(self, case: Case, finding: Assessment) -> Blame: ...

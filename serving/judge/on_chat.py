@@ -8,7 +8,7 @@ from typing import Any
 from forewarn.serving.auditor import Blame
 from forewarn.serving.engines.interface import ModelError
 from forewarn.serving.judge import replies
-from forewarn.serving.judge.examiner import Case, Finding
+from forewarn.serving.judge.examiner import Assessment, Case
 from forewarn.serving.judge.parameters import Hosted, Parameters
 from forewarn.serving.judge.styles import ALARM, CONTINUE, style_of
 from forewarn.serving.remote.dialect import Body
@@ -60,7 +60,7 @@ class OnChat:
         if self._stated:
             self._text_tokens = stated_tokens(parameters.context)
 
-    async def score(self, case: Case) -> Finding:
+    async def score(self, case: Case) -> Assessment:
         if self._parameters.style == "agentforesight":
             return await self._reasoned(case)
         if self._stated:
@@ -68,11 +68,11 @@ class OnChat:
             risk = stated.get("risk")
             if isinstance(risk, bool) or not isinstance(risk, int | float) or not 0 <= risk <= 1:
                 raise ModelError(f"the model stated a risk that is not from 0 to 1: {risk!r}")
-            return Finding(risk)
+            return Assessment(risk)
         reply = await self._ask(case, [self._style.question], 1, **_LOGPROBS)
-        return Finding(_risk(reply, 0, _word_alarms))
+        return Assessment(_risk(reply, 0, _word_alarms))
 
-    async def blame(self, case: Case, finding: Finding) -> Blame:
+    async def blame(self, case: Case, finding: Assessment) -> Blame:
         if finding.reasoning:
             fields = replies.read_object(finding.reasoning)
             if fields["answer"] == "SAFE":  # a threshold below one half overruled the model
@@ -82,7 +82,7 @@ class OnChat:
         fields = await self._object(case, turns, replies.blame_schema(case.agents))
         return replies.read_blame(fields, case.agents)
 
-    async def _reasoned(self, case: Case) -> Finding:
+    async def _reasoned(self, case: Case) -> Assessment:
         reply = await self._ask(
             case, [""], self._style.reply_tokens, **({} if self._stated else _LOGPROBS)
         )
@@ -90,13 +90,13 @@ class OnChat:
         if alarms := fields.get("answer") != "SAFE":
             replies.read_blame(fields | {"step": fields.get("answer")}, case.agents)
         if self._stated:
-            return Finding(float(alarms), reply.text)
+            return Assessment(float(alarms), reply.text)
         written = ""
         for at, position in enumerate(reply.positions):
             if _BEFORE_ANSWER.search(written.partition("</think>")[2]):
                 if _value_alarms(position.token) is not alarms:  # as with a number in quotes
                     raise replies.unreadable(reply.text[len(written) :])
-                return Finding(_risk(reply, at, _value_alarms), reply.text)
+                return Assessment(_risk(reply, at, _value_alarms), reply.text)
             written += position.token
         raise ModelError("the server sent no log-probabilities of the answer")
 

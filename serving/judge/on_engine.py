@@ -9,7 +9,7 @@ from forewarn.serving.auditor import Blame
 from forewarn.serving.engines.interface import ModelError, Reply, Request, Tokens
 from forewarn.serving.judge import replies
 from forewarn.serving.judge.codecs import TokenIds
-from forewarn.serving.judge.examiner import Case, Finding
+from forewarn.serving.judge.examiner import Assessment, Case
 from forewarn.serving.judge.parameters import Frame, Parameters, Trained
 from forewarn.serving.judge.styles import ALARM, CONTINUE, OwnStyle, style_of
 from forewarn.serving.remote.metrics import Usage
@@ -28,7 +28,7 @@ ALARM_BEGUN = ALARM + _STEP
 """The model goes on from here with the step."""
 
 
-class Framer:
+class PromptTemplate:
     """Makes the whole prompt of a user's message."""
 
     def __init__(self, parameters: Parameters, frame: Frame, codec: TokenIds) -> None:
@@ -45,7 +45,11 @@ class Framer:
 
 class OnEngine:
     def __init__(
-        self, parameters: Parameters, framer: Framer, pool: Pool[Request, Reply], usage: Usage
+        self,
+        parameters: Parameters,
+        framer: PromptTemplate,
+        pool: Pool[Request, Reply],
+        usage: Usage,
     ) -> None:
         self.pool = pool
         self._framer = framer
@@ -60,7 +64,7 @@ class OnEngine:
         else:
             self._verdicts = verdict_tokens(framer.codec)
 
-    async def score(self, case: Case) -> Finding:
+    async def score(self, case: Case) -> Assessment:
         reasoning = ""
         if self._reasoning_tokens:
             reasoning = (await self._ask(case, "", (), self._reasoning_tokens, _REASONING)).text
@@ -72,9 +76,9 @@ class OnEngine:
             raise ModelError("the model gave no verdict: it would rather say something else")
         *alarms, proceed = reply.logprobs
         odds = self._odds_scale * (float(np.logaddexp.reduce(alarms)) - proceed)
-        return Finding((1 + math.tanh(odds / 2)) / 2, reasoning)
+        return Assessment((1 + math.tanh(odds / 2)) / 2, reasoning)
 
-    async def blame(self, case: Case, finding: Finding) -> Blame:
+    async def blame(self, case: Case, finding: Assessment) -> Blame:
         pattern = replies.blame_pattern(case.agents)
         begun = finding.reasoning or ALARM_BEGUN
         reply = await self._ask(case, begun, (), OwnStyle.reply_tokens, pattern)

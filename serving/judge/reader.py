@@ -10,7 +10,7 @@ from typing import Any
 from forewarn.schemas.events import Step
 from forewarn.serving.auditor import Auditor, Unaudited
 from forewarn.serving.engines.interface import ModelError, Tokens
-from forewarn.serving.judge.examiner import Finding
+from forewarn.serving.judge.examiner import Assessment
 from forewarn.serving.judge.window import Window, Windows
 from forewarn.serving.meter import TOKENS_USED, Meter
 from forewarn.serving.model_settings import ModelSettings
@@ -23,7 +23,7 @@ class State:
     window: Window
     route: Route = field(default_factory=Route)
     asked: bool = True
-    judged: tuple[Window, Finding] | None = None
+    judged: tuple[Window, Assessment] | None = None
     """The latest score and its window, which for a pending step is not the run's."""
 
 
@@ -46,7 +46,7 @@ class Reader(Auditor[State]):
     async def _connect(self, settings: ModelSettings) -> Pool[Any, Any]: ...
 
     @abstractmethod
-    async def _examine(self, window: Window, route: Route) -> Finding: ...
+    async def _examine(self, window: Window, route: Route) -> Assessment: ...
 
     @contextlib.asynccontextmanager
     async def connected(self, settings: ModelSettings) -> AsyncIterator[None]:

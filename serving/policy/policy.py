@@ -1,4 +1,4 @@
-"""What a fleet wants done about an alarm. docs/acting.md describes each setting."""
+"""What a fleet wants done about an alarm."""
 
 import hashlib
 from collections import Counter
@@ -25,20 +25,34 @@ _Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 
 class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     mode: Mode = "shadow"
+    """Whether alarms are only recorded, acted on in a random share of runs, or in all."""
     action: Response = "none"
+    """For the alarms of the auditor and the checks, and for rules that name none."""
     min_step: Annotated[int, Meta(ge=0)] = 2
+    """An alarm of the auditor or a check before this step is only recorded."""
     act_uncalibrated: bool = False
+    """Whether the auditor's alarm may act when its bundle makes no promise for the fleet."""
     max_per_run: _Count = 3
+    """The most interventions on a run, over all its attempts."""
     max_per_minute: _Count = 60
+    """The most runs that each controller intervenes on in a minute."""
     pilot_share: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+    """The share of runs that a pilot treats. A hash of the run's id picks them."""
     unaudited: Literal["continue", "notify", "warn", "pause", "stop"] = "continue"
+    """What to do about a step that got no score."""
     pause_seconds: Annotated[float, Meta(gt=0, le=30 * 86_400)] = 3_600
+    """How long a pause waits for a decision."""
     on_expiry: Literal["stop", "resume"] = "stop"
+    """What happens to a pause that nobody answers."""
     events_per_second: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    """The fleet's own rate limit."""
     model_tokens_per_day: Annotated[int, Meta(ge=0)] | None = None
+    """What a language model may spend on the fleet. Past it, steps are `unaudited`."""
     rules: Annotated[tuple[Rule, ...], Meta(max_length=200)] = ()
     checks: dict[str, bool] = {}
+    """Switches checks on or off by name: `checks = { invented-id = false }`."""
     dangerous_commands: Response | Literal["off"] = "pause"
+    """The action of the built-in rule."""
 
     def __post_init__(self) -> None:
         for name in self.checks:

@@ -38,14 +38,17 @@ _RESULTS: tuple[Any, ...] = ({}, 0)
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     name: Annotated[str, Meta(min_length=1, max_length=100)]
+    """The `source` of its alarms."""
     when: Annotated[str, Meta(max_length=10_000)]
+    """The condition, in CEL."""
     action: Response | None = None
-    """By default the fleet's."""
+    """By default it is the fleet's."""
     reason: Annotated[str, Meta(max_length=1_000)] = ""
+    """What the alarm and the agent are told."""
     match_on_error: bool | None = None
-    """By default it does where it is about the call."""
+    """Whether it matches a step that it cannot evaluate. By default, one that it is about."""
     pilot: bool = False
-    """In pilot mode it spares the runs of the control arm."""
+    """Whether it spares the control arm in pilot mode."""
 
     def __post_init__(self) -> None:
         if self.name in _TAKEN_NAMES:
@@ -68,7 +71,7 @@ class Match(NamedTuple):
     fault: str | None = None
 
 
-class Scene:
+class RuleInput:
     """One step as the rules see it. Its past is put together only if a rule gets as far as that."""
 
     def __init__(

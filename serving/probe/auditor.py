@@ -5,7 +5,7 @@ from pathlib import Path
 from forewarn.schemas.errors import ForewarnError
 from forewarn.serving.engines.interface import Reply, Request, Tokens
 from forewarn.serving.engines.weights import ADAPTER, HEAD
-from forewarn.serving.judge.examiner import Finding
+from forewarn.serving.judge.examiner import Assessment
 from forewarn.serving.judge.parameters import TOKENIZER
 from forewarn.serving.judge.reader import Reader, State
 from forewarn.serving.judge.window import Window
@@ -41,11 +41,11 @@ class Probe(Reader):
             )
         return await engine_pool(self.parameters.weights, self.context, self._folder, settings)
 
-    async def _examine(self, window: Window, route: Route) -> Finding:
+    async def _examine(self, window: Window, route: Route) -> Assessment:
         prompt = self._prompts.of(window)
         reply = await self._pool.run(Request(prompt, self._head.choices), route)
         self.usage.add(len(prompt), reply.cached, 0)
-        return Finding(self._head.risk(reply.logprobs))
+        return Assessment(self._head.risk(reply.logprobs))
 
 
 def load(folder: Path, manifest: Manifest) -> Probe:

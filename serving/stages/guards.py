@@ -13,7 +13,7 @@ from forewarn.serving.policy.rules import (
     DANGEROUS_COMMAND,
     UNAUDITED,
     Match,
-    Scene,
+    RuleInput,
     is_settled_at_the_gate,
 )
 from forewarn.serving.stages.order import read_step
@@ -89,9 +89,11 @@ def _judge(audited: Audited, audit: Audit, policy: Policy, findings: list[Findin
         rules = tuple(rule for rule in rules if not is_settled_at_the_gate(rule))
     # A held step meets the rules over the run in its turn, when what came before it is known.
     early = [r for r in rules if r.condition.reads.isdisjoint(OF_THE_RUN)] if held else []
-    asked = [(Scene(one, policy.reads - OF_THE_RUN, tags, past), early) for one in held if early]
+    asked = [
+        (RuleInput(one, policy.reads - OF_THE_RUN, tags, past), early) for one in held if early
+    ]
     kind, faults = prefix.bundle.manifest.kind if prefix else None, []
-    for scene, some in (*asked, (Scene(step, policy.reads, tags, past, held), rules)):
+    for scene, some in (*asked, (RuleInput(step, policy.reads, tags, past, held), rules)):
         for match in filter(None, map(scene.judge, some)):
             if match.reason:
                 number, agent, in_id = (

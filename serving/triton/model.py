@@ -16,7 +16,7 @@ import triton_python_backend_utils as backend
 from forewarn.serving.engines.choice import load_engine
 from forewarn.serving.engines.interface import EngineOptions, ModelError, Request, Unavailable
 from forewarn.serving.triton import wire
-from forewarn.serving.triton.lifeline import Lifeline
+from forewarn.serving.triton.parent_watch import ParentWatch
 
 _CANCEL_CHECK_SECONDS = 0.25
 _CLOSE_SECONDS = 20
@@ -27,14 +27,14 @@ _HOPELESS_SECONDS = 20
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        self._lifeline = Lifeline()
+        self._parent = ParentWatch()
         self._failures, self._failing_since = 0, 0.0
         try:
             self._load(arguments)
         except Exception as error:
-            self._lifeline.give_up(f"cannot load the model: {error}")
+            self._parent.give_up(f"cannot load the model: {error}")
             raise
-        self._lifeline.ready()
+        self._parent.ready()
 
     def _load(self, arguments: dict[str, str]) -> None:
         try:
@@ -82,7 +82,7 @@ class TritonPythonModel:
         self._failures += 1
         lasted = time.monotonic() - self._failing_since
         if self._failures >= _HOPELESS_FAILURES and lasted > _HOPELESS_SECONDS:
-            self._lifeline.give_up(f"every request has failed for {lasted:.0f} s: {error}")
+            self._parent.give_up(f"every request has failed for {lasted:.0f} s: {error}")
 
 
 def _is_refusal(error: Exception) -> bool:

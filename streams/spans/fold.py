@@ -13,7 +13,7 @@ from forewarn.schemas.traces.transcript import Transcript
 from forewarn.serving.stages.decode import Decoder
 from forewarn.streams.deadlines import Deadlines
 from forewarn.streams.kafka.record import Record
-from forewarn.streams.spans.records import Parcel, SpanTimer
+from forewarn.streams.spans.records import SpanBatch, SpanTimer
 from forewarn.streams.worker.limits import RunLimits, RunQuota
 from forewarn.streams.worker.runs import Runs
 
@@ -50,7 +50,7 @@ class Spans:
         self._due: Deadlines[tuple[Any, ...]] = Deadlines()
 
     def take(
-        self, parcel: Parcel, record: Record, now: float
+        self, batch: SpanBatch, record: Record, now: float
     ) -> tuple[list[Passage | Event], list[str]]:
         """What goes on to a run's partition, and the causes of a dead letter."""
         state, out, refused = self._open, list[Passage | Event](), list[str]()
@@ -61,8 +61,8 @@ class Spans:
             if state.bytes - since <= self._limits.gap_bytes:
                 break
             out += self._release(name, SpanTimer("release", name, record.offset), now)
-        due, size = now + self._limits.span_seconds, len(record.value) // (len(parcel.items) or 1)
-        for item in parcel.items:
+        due, size = now + self._limits.span_seconds, len(record.value) // (len(batch.items) or 1)
+        for item in batch.items:
             if isinstance(item, Span):
                 refused += self._take_span(
                     item, Arrival(record.offset, due, size), record.timestamp

@@ -23,12 +23,12 @@ class SpanTimer(Struct, frozen=True, tag="timer"):
     mark: int
 
 
-class Parcel(Struct):
+class SpanBatch(Struct):
     items: list[Span | Passage | SpanTimer]
     version: Literal[1] = 1
 
 
-PARCELS = msgspec.json.Decoder(Parcel)
+PARCELS = msgspec.json.Decoder(SpanBatch)
 
 
 def to_records(items: Iterable[Span | Passage]) -> Iterator[tuple[bytes, bytes]]:

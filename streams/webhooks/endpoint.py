@@ -17,16 +17,24 @@ _MAKE_SECRET = "make one with `echo whsec_$(openssl rand -base64 32)`"
 
 
 class Endpoint(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """See docs/reference/webhooks.md. No message shows a URL, since it may hold a token."""
+    """No message shows a URL, since it may hold a token."""
 
     url: str
+    """Where to post. It appears in no log, error or dead letter."""
     secret: str | None = None
+    """The signing secret. The format `standard` needs this or `secret_env`."""
     secret_env: str | None = None
+    """The environment variable that holds the secret."""
     format: Literal["standard", "slack"] = "standard"
+    """Standard Webhooks, or a Slack message."""
     fleets: tuple[Fleet, ...] | None = None
+    """Only these fleets."""
     actions: tuple[Action, ...] | None = None
+    """Only these actions. By default, all but `none`."""
     states: tuple[Literal["requested", "enforced", "failed", "expired"], ...] | None = None
+    """Only interventions in these states."""
     notices: bool = False
+    """Whether drift notices are posted too. With `actions = []`, only those are."""
 
     def __post_init__(self) -> None:
         if not _is_url(self.url):

@@ -13,7 +13,7 @@ from forewarn.schemas.masking import Mask
 from forewarn.serving.policy.policy import Policies
 from forewarn.serving.stages.decode import Decoder
 from forewarn.streams.asks import LONGEST_WAIT_SECONDS
-from forewarn.streams.erasures import LOOK_SECONDS, Heard
+from forewarn.streams.erasures import LOOK_SECONDS, TopicTombstones
 from forewarn.streams.kafka.broker import Broker
 from forewarn.streams.kafka.producer import Producer
 from forewarn.streams.kafka.scanner import Scanner
@@ -48,7 +48,7 @@ class Worker:
         mask: Mask,
     ) -> None:
         scanner = Scanner(broker, WORKER)
-        self._erased = Heard(broker, scanner)
+        self._erased = TopicTombstones(broker, scanner)
         self._context = WorkerContext(
             broker,
             router,

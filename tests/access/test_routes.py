@@ -83,6 +83,7 @@ ROUTES = {
     "GET /v1/runs/{run_id}": Route("read", 404, url="/v1/runs/none?fleet=mine"),
     "GET /v1/runs": Route("read", url="/v1/runs?fleet=mine"),
     "GET /v1/alarms": Route("read", url="/v1/alarms?fleet=mine"),
+    "GET /v1/pauses": Route("read", filters=True),
     "GET /v1/dead-letters": Route("read", all_fleets=True),
     "POST /v1/query": Route("read", body={"sql": "SELECT 1"}, filters=True),
     "POST /v1/erase": Route("admin", body={"run_id": "none", "fleet": "mine"}),

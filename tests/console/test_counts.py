@@ -31,9 +31,12 @@ def _filled(site):
     ids=lambda value: str(value).partition("?")[0],
 )
 def test_each_count_leads_to_its_runs(site, address, least):
-    page = eventually(lambda: "data-unready" not in (text := site.page(address)) and text)
+    def ready(url):
+        return eventually(lambda: "data-unready" not in (text := site.page(url)) and text)
+
+    page = ready(address)
     counts = re.findall(r'class="count" href="(.*?)">(\d+)', page)
     assert len(counts) >= least
     for href, number in set(counts):
-        listed = site.page(html.unescape(href))
+        listed = ready(html.unescape(href))
         assert re.search(r'id="total">(\d+)', listed)[1] == number, href

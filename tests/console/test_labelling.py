@@ -124,3 +124,19 @@ def test_a_mark_can_be_undone_and_a_disagreement_shows(site, reader, names):
     ada.get_by_role("button", name="Right", pressed=True).press("Enter")
     expect(ada.locator(".markers")).to_have_count(0)
     assert counts() == (None, 0)
+
+
+def test_what_is_typed_outlasts_choosing_a_step_and_paging(site, page):
+    write(site.history, *steps("drafted", range(60)))
+    visit(page, site, "run?id=drafted").get_by_label("Agent at fault").fill("planner")
+    page.get_by_label("Decisive step").fill("1")
+    page.get_by_label("Why").fill("half a thought")
+    page.get_by_role("link", name="Later").click()
+    told(page, "not saved yet")
+    assert saved(site, page, "drafted") == (False, 1, "planner", "half a thought")
+
+
+def test_an_attempt_may_be_blamed_on_a_step_that_it_took_over(site, page):
+    write(site.history, *steps("again", [0, 1]), event("start", "again", attempt=1, from_step=2))
+    visit(page, site, "run?id=again").get_by_label("Decisive step").fill("1")
+    assert saved(site, page, "again") == (False, 1, "agent1", None)

@@ -9,7 +9,6 @@ import pytest
 from msgspec.structs import replace
 
 from forewarn.history.migrate import MIGRATIONS, migrate
-from forewarn.history.pauses import OPEN_PAUSES, open_pauses
 from forewarn.history.query import query
 from forewarn.history.store import History
 from tests.support.processes import json_lines
@@ -99,10 +98,8 @@ def test_pages_hold_each_record_once_and_agree_with_the_views(site):
     assert listed[0]["value"] == "\ufffd" + "x" * 1_999 + "…"
 
 
-def test_the_open_pauses_are_those_that_a_scan_finds(site):
-    scanned = json_lines(query(site.history, OPEN_PAUSES).decode())
-    assert [row["run_id"] for row in reversed(scanned)] == PAUSED
-    assert [pause.run_id for pause in open_pauses(site.history)] == PAUSED
+def test_the_open_pauses(site):
+    assert [pause["run_id"] for pause in json.loads(site.page("/v1/pauses"))] == PAUSED
     paused = walk(site, "/v1/alarms", paused="true", fleet="a", limit=2)
     assert [(item["run_id"], item["paused"], item["ended"]) for item in paused] == [
         ("r10", True, False),

@@ -19,7 +19,7 @@ from forewarn.serving.audit import audit_runs
 from forewarn.serving.bundle import load_bundle
 from forewarn.serving.policy.policy import Policies
 from forewarn.training.promotion import promote
-from forewarn.training.retraining.contest import Contest, Showing
+from forewarn.training.retraining.contest import Contest, Performance
 from infra.kafka.local import free_port
 from tests.support.bundles import variant
 from tests.support.processes import eventually
@@ -73,8 +73,7 @@ def test_a_fleet_shows_its_work_and_its_false_alarms_against_the_budget(site):
     ],
 )
 def test_the_curve_is_above_the_line_exactly_where_the_rule_alarms(site, tmp_path, rule):
-    form = 1 if rule["kind"] == "threshold" else 2
-    bundle = load_bundle(variant(tmp_path, 0.5, rule=rule, format=form).folder)
+    bundle = load_bundle(variant(tmp_path, 0.5, rule=rule).folder)
     site.store.put(bundle.folder)
     audits = audit_runs(bundle, make_runs(rule["kind"]), gated=True)
     run, verdicts = next((audit.run, audit.verdicts) for audit in audits if audit.alarm)
@@ -147,7 +146,7 @@ def test_the_evidence_has_the_pilot_and_the_contest(site, tmp_path):
         items.append(event("outcome", **run, success=treated))
     write(site.history, *items)
     unsure = {"recall_interval": (0.2, 0.9), "false_alarms_interval": None, "auroc": None}
-    old, new = (Showing(bundle="b", recall=r, false_alarms=0.04, **unsure) for r in (0.3, 0.8))
+    old, new = (Performance(bundle="b", recall=r, false_alarms=0.04, **unsure) for r in (0.3, 0.8))
     counts = {"runs": 70, "groups": 9, "gain": 0.5, "p_value": 0.01}
     contest = msgspec.to_builtins(Contest(won=True, why="", current=old, candidate=new, **counts))
     for evidence in ({"of": "my own"}, contest):

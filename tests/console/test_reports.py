@@ -9,6 +9,7 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
+from forewarn.console import figures
 from forewarn.console.pages.rule import settings_lines
 from forewarn.console.rendering import link
 from forewarn.history.reports.failure_groups import failure_groups
@@ -146,9 +147,13 @@ def test_slow_work_shows_its_progress_and_can_be_cancelled(site, page, monkeypat
     page.get_by_role("button", name="Cancel").press("Enter")
     expect(page.locator("#results")).to_contain_text("Cancelled.")
     eventually(lambda: not count(site, running), 10)
-    is_slow.clear()
+
+    monkeypatch.setattr(figures, "ABANDONED_SECONDS", 1)
     page.get_by_role("button", name="Start again").press("Enter")
-    expect(page.locator("#groups")).to_be_visible()
+    eventually(lambda: count(site, running))
+    is_slow.clear()
+    page.goto(f"{site.url}/failures?fleet=other&since=2020-01-01")  # the first is left behind
+    expect(page.locator("#groups")).to_be_visible(timeout=15_000)
 
 
 def test_the_review_queue_is_worked_through_by_keyboard_in_the_commands_order(site, page):

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from forewarn.history.pauses import OPEN_PAUSES, open_pauses
-from forewarn.history.query import query
+from forewarn.history.pauses import open_pauses
 from forewarn.schemas.events import Decision
 from forewarn.streams.asks import Reply
 from forewarn.streams.kafka.broker import BrokerUnavailable
@@ -104,9 +103,7 @@ def test_a_run_is_open_until_its_latest_attempt_ends_whatever_shadow_would_do(si
 
 def test_a_pause_shows_on_later_attempts_and_a_stop_there_ends_it(site):
     def waiting():
-        listed = "later" in [pause.run_id for pause in open_pauses(site.history)]
-        assert listed == (b'"later"' in query(site.history, OPEN_PAUSES))
-        return listed
+        return "later" in [pause.run_id for pause in open_pauses(site.history)]
 
     first, second = (event("step", "later", step=0, attempt=n) for n in (0, 1))
     write(site.history, first, second, raised := alarm(first), answer(raised, "pause"))

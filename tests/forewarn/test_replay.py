@@ -10,7 +10,7 @@ from forewarn.client import connected
 from forewarn.history.rows import Batch
 from forewarn.history.store import History
 from forewarn.replay.follower import Follower
-from forewarn.replay.tally import read_tallies
+from forewarn.replay.results import read_tallies
 from forewarn.schemas.masking import NO_MASK, Mask
 from forewarn.schemas.runs import Run
 from forewarn.serving.store import BundleStore

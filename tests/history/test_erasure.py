@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from forewarn.history.erasure import Erased, Ledger, erase, sweep
+from forewarn.history.erasure import Erased, StoredTombstones, erase, sweep
 from forewarn.history.query import query
 from forewarn.history.rows import Batch
 from forewarn.history.seen import Difference, Reuse
@@ -45,7 +45,7 @@ def screened(history, *items):
     batch = Batch()
     for item in items:
         batch.add(item, datetime.now(UTC))
-    Ledger(history).screen(batch)
+    StoredTombstones(history).screen(batch)
     batch.write(history)
 
 

@@ -153,6 +153,6 @@ values = st.recursive(
 def test_an_array_reads_alike_wherever_a_chunk_ends(tmp_path_factory, items, size):
     path = tmp_path_factory.getbasetemp() / "array.json"
     path.write_text(json.dumps(items, indent=1, ensure_ascii=False), encoding="utf-8")
-    with pytest.MonkeyPatch.context() as patch, path.open("rb") as file:
+    with pytest.MonkeyPatch.context() as patch, records.open_file(path) as file:
         patch.setattr(documents, "CHUNK_BYTES", size)
         assert [record.value for record in records.read_records(file)] == items

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from google.rpc.status_pb2 import Status
 
 from forewarn.access.keyring import Keyring
-from forewarn.gateway.door import add_routes, door
+from forewarn.gateway.auth import add_routes, authenticate
 from forewarn.gateway.routes import Gateway
 from forewarn.schemas import limits
 from forewarn.schemas.masking import NO_MASK
@@ -75,7 +75,7 @@ def test_without_kafka_an_exporter_is_told_to_try_again():
 
     async def ask():
         otlp, app = Gateway(Away(), None, None).otlp, web.Application()
-        app.middlewares.append(door(Keyring(), None))
+        app.middlewares.append(authenticate(Keyring(), None))
         add_routes(app, otlp.routes())
         async with TestClient(TestServer(app)) as client:
             reply = await client.post("/v1/traces", data=traces(GOOD), headers=JSON)

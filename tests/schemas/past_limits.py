@@ -83,19 +83,19 @@ HALF = limits.REQUEST_BYTES // 2
 # Each is a reader, its input, and the cause.
 CASES = {
     "event of text": (events, lambda: filled(STEP + b'"', b"x", b'"}'), "limit is 1,000,000"),
-    "event of objects": (events, lambda: filled(STEP + b"[", b"{},", b"0]}"), "limit is 1,000,000"),
+    "event of objects": (events, lambda: filled(STEP + b"[", b"{},", b"0]}"), "limit of 1,000,000"),
     "event of digits": (events, lambda: filled(STEP, b"9", b"}"), "not JSON"),
     "events just too large": (
         events,
         lambda: filled(b"", STEP + b"[" + b"{}," * 340_000 + b"0]}\n"),
         "limit is 1,000,000",
     ),
-    "array of objects": (events, lambda: filled(b"[", b"{},", b"{}]"), "100,000 events"),
+    "array of objects": (events, lambda: filled(b"[", b"{},", b"{}]"), "4,000,000 JSON values"),
     "array of events": (events, lambda: filled(b"[", END + b",", END + b"]"), "100,000 events"),
     "lines of events": (events, lambda: filled(b"", END + b"\n"), "100,000 events"),
     "lines of numbers": (events, lambda: filled(b"", b"10\n"), "100,000 events"),
     "newlines": (events, lambda: filled(b"{", b"\n"), "not JSON"),
-    "brackets": (events, lambda: filled(b"", b"["), "limit is 1,000,000"),
+    "brackets": (events, lambda: filled(b"", b"["), "4,000,000 JSON values"),
     "nesting": (events, lambda: STEP + b"[" * 400_000 + b"]" * 400_000 + b"}", "100 levels"),
     "step number": (events, lambda: STEP.replace(b":0", b":100000") + b"0}", "<= 99999"),
     "name": (events, lambda: filled(STEP + b'0,"tool":"', b"x", b'"}'), "length <= 256"),

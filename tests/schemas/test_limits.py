@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from forewarn.schemas import limits, shape
+from forewarn.schemas import json_values, limits
 from forewarn.schemas.otlp import wire
 from forewarn.schemas.otlp.reader import read_spans
 from forewarn.schemas.payloads import Malformed, TooLarge, read_events
@@ -64,8 +64,8 @@ values = st.recursive(
 
 
 @settings(max_examples=40)
-@given(st.lists(values, min_size=1, max_size=4), st.integers(1, 9))
-def test_an_array_divides_alike_wherever_a_chunk_ends(items, size):
+@given(st.lists(values, min_size=1, max_size=4))
+def test_values_are_counted_as_a_parser_finds_them(items):
     def count(value):
         if not isinstance(value, list | dict):
             return 0
@@ -73,10 +73,9 @@ def test_an_array_divides_alike_wherever_a_chunk_ends(items, size):
         return max(1, len(inner)) + sum(map(count, inner))
 
     text = json.dumps(items).encode()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shape, "_CHUNK_BYTES", size)
-        assert list(map(json.loads, shape.items_of(text))) == items
-        assert shape.count_values(text) == count(items)
+    assert json_values.count_values(text) == count(items)
+    assert not json_values.holds_more(text, count(items))
+    assert count(items) < 3 or json_values.holds_more(text, count(items) - 3)
 
 
 def test_a_large_request_within_the_limits_is_counted_and_read():

@@ -36,7 +36,6 @@ def test_an_id_covers_the_alarm_rule(folder):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format": 2}, "its format is 2"),
         ({"format": 4}, "its format is 4, and this release reads"),
         ({"scaling": {"slope": 1, "bias": 2}}, "those of format 2"),
         ({"kind": "oracle"}, "no auditor `oracle`"),

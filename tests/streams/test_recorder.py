@@ -14,7 +14,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from forewarn.history.dead_letter_list import find_dead_letters
-from forewarn.history.erasure import Ledger, erase
+from forewarn.history.erasure import StoredTombstones, erase
 from forewarn.history.query import query
 from forewarn.history.store import History, HistoryUnavailable
 from forewarn.history.tables import RECORDS
@@ -53,7 +53,9 @@ class Desk:
         if self.recorder:
             self.recorder.producer.close()
         (ready := threading.Event()).set()
-        eraser = SimpleNamespace(ready=ready, writing=threading.Lock(), ledger=Ledger(self.history))
+        eraser = SimpleNamespace(
+            ready=ready, writing=threading.Lock(), ledger=StoredTombstones(self.history)
+        )
         self.recorder = Recorder(self.broker, self.history, eraser, NO_MASK)
 
     def event(self, kind, **fields):

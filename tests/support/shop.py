@@ -14,7 +14,11 @@ def shop(fleet, runs=120):
     """Version 2 fails more. The last third are in a pilot, and some runs are rolled back."""
     chance, items = random.Random(7), []
     for number in range(runs):
-        time, version = BEGAN + timedelta(minutes=number), ("1", "2", "1", "2", None)[number % 5]
+        time, version = (
+            BEGAN + timedelta(minutes=number - number % 4),
+            ("1", "2", "1", "2", None)[number % 5],
+        )
+        version = "" if number % 10 == 9 else version
         run = {"run_id": f"r{number:03}", "fleet": fleet, "time": time.isoformat()}
         fails = chance.random() < (0.85 if version == "2" else 0.2)
         error = f"Error: order {number} not found" if fails and chance.random() < 0.5 else None

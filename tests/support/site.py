@@ -14,7 +14,7 @@ from forewarn.access.keyring import Keyring
 from forewarn.console.routes import Console
 from forewarn.console.sources import Sources
 from forewarn.gateway import openapi
-from forewarn.gateway.door import ROUTES
+from forewarn.gateway.auth import ROUTES
 from forewarn.gateway.routes import Gateway, application
 from forewarn.history.rows import Batch
 from forewarn.schemas.ids import alarm_id, intervention_id, verdict_id

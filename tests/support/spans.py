@@ -16,7 +16,7 @@ from forewarn.serving.stages.decode import Decoder
 from forewarn.serving.stages.run import Order, Run
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.spans.fold import Spans
-from forewarn.streams.spans.records import KEY, PARCELS, Parcel, to_records
+from forewarn.streams.spans.records import KEY, PARCELS, SpanBatch, to_records
 from forewarn.streams.worker.limits import RunLimits
 from forewarn.streams.worker.runs import Runs
 
@@ -133,7 +133,7 @@ class SpanLog:
             self.now += 1
             if timers := self.fold.due_timers(self.now):
                 for _ in range(2):
-                    self._append(KEY, msgspec.json.encode(Parcel(timers)))
+                    self._append(KEY, msgspec.json.encode(SpanBatch(timers)))
         return self
 
     def of(self, kind):

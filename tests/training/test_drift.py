@@ -143,7 +143,7 @@ def test_alarms_in_one_group_count_as_one(past):
 
 def test_a_budget_for_all_runs_needs_no_outcome(past, tmp_path):
     promise = {"promise": "on-average", "far": 0.1, "of": "all"}
-    bundle = variant(tmp_path, 0.1, format=2, calibration=promise)
+    bundle = variant(tmp_path, 0.1, calibration=promise)
     past.add("unlabelled", 15, "auditor", bundle=bundle.id)
     past.add("unlabelled", 35, bundle=bundle.id)
     (found,) = past.drift("unlabelled", bundle.folder)

@@ -73,7 +73,7 @@ def test_damage_is_found_and_another_put_mends_it(store, tmp_path):
     fields = json.loads(fs.cat_file(manifest))
     for path, content, cause in (
         (weights, b"cut", "does not match its id"),
-        (manifest, json.dumps(fields | {"format": 2}).encode(), "its format is 2"),
+        (manifest, json.dumps(fields | {"format": 9}).encode(), "its format is 9"),
         (manifest, json.dumps(fields | {"files": ["../x"]}).encode(), "lies outside"),
     ):
         fs.pipe_file(path, content)

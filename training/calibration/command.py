@@ -27,7 +27,7 @@ _Wanted = Callable[[Entry], bool]
 
 
 @dataclass(frozen=True)
-class Wish:
+class CalibrationOptions:
     budget: Budget
     rule: RuleName | None = None
     seed: int = 0
@@ -43,7 +43,7 @@ class Result(NamedTuple):
 def calibrate_runs(
     bundle: Bundle,
     runs: Iterable[Run],
-    wish: Wish,
+    wish: CalibrationOptions,
     settings: ModelSettings | None = None,
     progress: Progress = silent,
 ) -> Result:
@@ -56,7 +56,9 @@ def calibrate_runs(
     return _calibrate(corpus.entries, score, wish, bundle.seen, with_checks=True)
 
 
-def calibrate_scores(runs: Iterable[ScoredRun], wish: Wish, scorer: Bundle | None = None) -> Result:
+def calibrate_scores(
+    runs: Iterable[ScoredRun], wish: CalibrationOptions, scorer: Bundle | None = None
+) -> Result:
     if scorer and (scorer.manifest.scaling or is_built_in(scorer.manifest.kind)):
         raise ForewarnError(
             f"a score file cannot show what the bundle {scorer.id} scores before scaling and at "
@@ -65,7 +67,9 @@ def calibrate_scores(runs: Iterable[ScoredRun], wish: Wish, scorer: Bundle | Non
     return calibrate_traces([as_trace(run) for run in runs], wish, scorer.seen if scorer else None)
 
 
-def calibrate_traces(traces: Sequence[Trace], wish: Wish, seen: Seen | None = None) -> Result:
+def calibrate_traces(
+    traces: Sequence[Trace], wish: CalibrationOptions, seen: Seen | None = None
+) -> Result:
     def score(wanted: _Wanted) -> list[Trace]:
         return [trace for trace in traces if wanted(trace.entry)]
 
@@ -108,7 +112,7 @@ def repack(bundle: Bundle, result: Result, out: Path) -> Training:
 def _calibrate(
     entries: Sequence[Entry],
     score: Callable[[_Wanted], list[Trace]],
-    wish: Wish,
+    wish: CalibrationOptions,
     seen: Seen | None,
     *,
     with_checks: bool,

@@ -16,7 +16,7 @@ from forewarn.training.bootstrap import Interval
 from forewarn.training.calibration import choice, shortage
 from forewarn.training.calibration.promises import Budget, Peak, promised_threshold, threshold
 from forewarn.training.calibration.shapes import SHAPES, RuleName, fit_scaling
-from forewarn.training.calibration.sharing import Tally, peak_with, share_budget
+from forewarn.training.calibration.sharing import CheckHits, peak_with, share_budget
 from forewarn.training.calibration.traces import Trace
 from forewarn.training.corpus import Entry, sample_of
 from forewarn.training.metrics import Judged
@@ -30,7 +30,7 @@ _SPARED_FOR_MARGIN = 0.05
 """The share of those that the margin may give up."""
 
 
-class Outlook(NamedTuple):
+class ExpectedRecall(NamedTuple):
     """The recall on the failed runs that the auditor was not fitted on."""
 
     recall: float
@@ -45,8 +45,8 @@ class Calibrated(NamedTuple):
     scaling: Scaling | None = None
     recalls: dict[RuleName, float] | None = None
     """Where a rule was chosen, those of all."""
-    checks_off: Mapping[str, Tally] = {}
-    outlook: Outlook | None = None
+    checks_off: Mapping[str, CheckHits] = {}
+    outlook: ExpectedRecall | None = None
 
 
 def plan(entries: Sequence[Entry], budget: Budget, rule: RuleName | None, seed: int) -> Split:
@@ -153,10 +153,10 @@ def _with_margin(value: float, failed: Sequence[float]) -> float:
     return middle if value < middle < next_up else value
 
 
-def _outlook(failed: Sequence[Peak], value: float, at_full_budget: float) -> Outlook | None:
+def _outlook(failed: Sequence[Peak], value: float, at_full_budget: float) -> ExpectedRecall | None:
     if len(failed) < _FAILURES_FOR_MARGIN:
         return None
     judged = [Judged(g, True, level, 1, None, 0 if level > value else None) for g, level in failed]
     most = sum(peak.level > min(value, at_full_budget) for peak in failed) / len(failed)
     interval = metrics.interval(metrics.recall, judged)
-    return Outlook(metrics.recall(judged) or 0, interval, most, len(failed))
+    return ExpectedRecall(metrics.recall(judged) or 0, interval, most, len(failed))

@@ -18,7 +18,7 @@ ValueOf = Callable[[Sequence[tuple[Trace, Peak]]], float]
 """The lowest value of the rule that keeps the promise on these successful runs."""
 
 
-class Tally(NamedTuple):
+class CheckHits(NamedTuple):
     """The runs that a check hits."""
 
     failed: int
@@ -27,7 +27,7 @@ class Tally(NamedTuple):
 
 class Share(NamedTuple):
     value: float
-    off: dict[str, Tally]
+    off: dict[str, CheckHits]
 
 
 def peak_with(trace: Trace, level: float, kept: Set[str]) -> Peak:
@@ -74,9 +74,9 @@ def _choose(successful: Runs, failed: Runs, value_of: ValueOf) -> tuple[set[str]
     return kept, value
 
 
-def _tallies(successful: Runs, failed: Runs) -> dict[str, Tally]:
+def _tallies(successful: Runs, failed: Runs) -> dict[str, CheckHits]:
     return {
-        check: Tally(*(sum(check in t.hits for t, _ in runs) for runs in (failed, successful)))
+        check: CheckHits(*(sum(check in t.hits for t, _ in runs) for runs in (failed, successful)))
         for check in CHECKS
     }
 

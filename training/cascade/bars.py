@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forewarn.schemas.errors import ForewarnError
-from forewarn.serving.cascade.picking import LEAST_CALLS, ROUND, Picking, Tally
+from forewarn.serving.cascade.picking import LEAST_CALLS, ROUND, Picking, Round
 from forewarn.training.bootstrap import Floats
 from forewarn.training.calibration.traces import Trace
 
@@ -49,7 +49,7 @@ def share(picking: Picking, traces: Sequence[Trace], *, gated: bool) -> Share:
     """Of the checks, those that are picked."""
     groups: dict[str, list[int]] = {}
     for entry, checks, _ in traces:
-        counts, tally = groups.setdefault(entry.group, [0, 0]), Tally()
+        counts, tally = groups.setdefault(entry.group, [0, 0]), Round()
         for _, score, done in checks:
             if done or gated:
                 picked = picking.picks(score, tally)

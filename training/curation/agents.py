@@ -14,7 +14,7 @@ from forewarn.schemas.errors import ForewarnError
 from forewarn.schemas.payloads import parse_json, well_formed
 from forewarn.training.curation import host
 from forewarn.training.curation.callback import Injection
-from forewarn.training.curation.tally import Tally
+from forewarn.training.curation.counts import CurationCounts
 
 ANSWER_BYTES = 32 * 2**20
 _LOAD_SECONDS = 120
@@ -79,7 +79,7 @@ class _Host:
 
 
 class Agents:
-    def __init__(self, spec: str, processes: int, seconds: float, tally: Tally) -> None:
+    def __init__(self, spec: str, processes: int, seconds: float, tally: CurationCounts) -> None:
         place, _, name = spec.rpartition(":")
         if not place or not name.isidentifier():
             raise ForewarnError(f"--agent must be MODULE:FUNCTION or FILE.py:FUNCTION, got {spec}")

@@ -10,8 +10,8 @@ from forewarn.serving.remote.dialect import Body
 from forewarn.serving.remote.openai_server import Completion, OpenAiServer, Unreached
 from forewarn.serving.remote.replica import Busy
 from forewarn.training.curation.cache import Cache, Charge
+from forewarn.training.curation.counts import CurationCounts, Unfinished
 from forewarn.training.curation.plan import REPLY_LIMITS, Plan
-from forewarn.training.curation.tally import Tally, Unfinished
 
 CAP_REACHED = "the cap was reached"
 LIMIT_IGNORED = "the server ignored the limit on a reply"
@@ -37,7 +37,7 @@ class Question:
 class Budget:
     """It covers every command that has used the cache, so a killed one's requests count too."""
 
-    def __init__(self, plan: Plan, cache: Cache, tally: Tally) -> None:
+    def __init__(self, plan: Plan, cache: Cache, tally: CurationCounts) -> None:
         self._plan, self._cache, self._tally = plan, cache, tally
         charges = cache.charges()
         self.tokens = sum(charge.prompt + charge.generated for charge in charges)
@@ -88,7 +88,9 @@ class Budget:
 class Metered:
     """A server for the pool, so that each of its tries is charged, and each reply is kept."""
 
-    def __init__(self, server: OpenAiServer, budget: Budget, cache: Cache, tally: Tally) -> None:
+    def __init__(
+        self, server: OpenAiServer, budget: Budget, cache: Cache, tally: CurationCounts
+    ) -> None:
         self.name = server.name
         self._server, self._budget, self._cache, self._tally = server, budget, cache, tally
 

@@ -18,13 +18,13 @@ from forewarn.serving.remote.openai_server import OpenAiServer
 from forewarn.training.curation.agents import Agents
 from forewarn.training.curation.budget import Budget
 from forewarn.training.curation.cache import opened
+from forewarn.training.curation.counts import CurationCounts
 from forewarn.training.curation.excerpts import Excerpts
 from forewarn.training.curation.fates import Readers, fate_of
 from forewarn.training.curation.injection import AGENT_BROKEN, Injector
 from forewarn.training.curation.marks import marked
 from forewarn.training.curation.panel import Panel, reply_tokens
 from forewarn.training.curation.plan import Plan
-from forewarn.training.curation.tally import Tally
 from forewarn.training.export import as_line
 from forewarn.training.labels import RECOVERED, SAFE, check_label
 from forewarn.training.progress import Progress, tracked
@@ -53,7 +53,7 @@ class Intake(NamedTuple):
 
 
 class Result(NamedTuple):
-    tally: Tally
+    tally: CurationCounts
     total_tokens: int
     """Of every command that has used the cache."""
     total_cost: float
@@ -67,7 +67,7 @@ async def curate(
     settings: ModelSettings,
     progress: Progress,
 ) -> Result:
-    tally, readers, injector = Tally(), None, None
+    tally, readers, injector = CurationCounts(), None, None
     async with contextlib.AsyncExitStack() as stack:
         asking = (_server(settings), _excerpts(plan)) if plan.models else None
         if agents := plan.agent and Agents(
@@ -106,7 +106,7 @@ async def curate(
         return Result(tally, budget.tokens, budget.cost)
 
 
-async def _together(work: Callable[[], Awaitable[None]], count: int, tally: Tally) -> None:
+async def _together(work: Callable[[], Awaitable[None]], count: int, tally: CurationCounts) -> None:
     """After an error or a signal, the answers that are on their way still reach the cache."""
     workers = [asyncio.ensure_future(work()) for _ in range(count)]
     try:

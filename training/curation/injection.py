@@ -15,9 +15,9 @@ from forewarn.training.curation.agents import BAD_ANSWER, AgentFault, Agents
 from forewarn.training.curation.cache import Cache, digest
 from forewarn.training.curation.callback import Continuation, Injection
 from forewarn.training.curation.changes import Change, changes_of, parsed
+from forewarn.training.curation.counts import CurationCounts, Unfinished
 from forewarn.training.curation.marks import marked
 from forewarn.training.curation.plan import Plan
-from forewarn.training.curation.tally import Tally, Unfinished
 from forewarn.training.labels import CURATION_TAG, INJECTED
 
 KEPT = "kept"
@@ -28,7 +28,7 @@ _CONTENT = ("agent", "role", "thought", "message", "tool", "arguments", "result"
 
 class Injector:
     def __init__(
-        self, plan: Plan, agents: Agents, cache: Cache, tally: Tally, taken: set[str]
+        self, plan: Plan, agents: Agents, cache: Cache, tally: CurationCounts, taken: set[str]
     ) -> None:
         """`taken` has the ids of the runs that there are."""
         self._plan, self._agents, self._cache, self._tally = plan, agents, cache, tally

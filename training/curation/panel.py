@@ -17,8 +17,8 @@ from forewarn.serving.remote.openai_server import OpenAiServer
 from forewarn.serving.remote.pool import Pool, Route
 from forewarn.training.curation.budget import Budget, Crowded, Metered, Question, Reply
 from forewarn.training.curation.cache import Cache, digest
+from forewarn.training.curation.counts import CurationCounts, Unfinished
 from forewarn.training.curation.plan import REPLY_LIMITS, Plan
-from forewarn.training.curation.tally import Tally, Unfinished
 
 _T = TypeVar("_T")
 
@@ -46,7 +46,7 @@ class Panel:
         requests: int,
         budget: Budget,
         cache: Cache,
-        tally: Tally,
+        tally: CurationCounts,
     ) -> None:
         self.plan = plan
         self.pool: Pool[Question | None, None] = Pool(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from forewarn.schemas.runs import Run
 from forewarn.serving.flow.encoder import Encoder
 from forewarn.serving.flow.model import Follower
-from forewarn.serving.flow.parts import Floats, Knot, Part, parts_of, tidy
+from forewarn.serving.flow.parts import Floats, Part, PathPoint, parts_of, tidy
 from forewarn.training.progress import Progress, tracked
 
 MOST_STEPS = 10_000
@@ -24,7 +24,7 @@ class Texts(NamedTuple):
 class Example(NamedTuple):
     group: str
     task: Floats
-    steps: list[list[Knot]]
+    steps: list[list[PathPoint]]
 
 
 def sample(runs: Iterable[Run], seed: int, progress: Progress) -> tuple[list[Texts], int]:
@@ -57,11 +57,11 @@ def encode(encoder: Encoder, runs: Sequence[Texts], progress: Progress) -> list[
     ]
 
 
-def knots_of(examples: Iterable[Example]) -> list[Knot]:
+def knots_of(examples: Iterable[Example]) -> list[PathPoint]:
     return [knot for example in examples for step in example.steps for knot in step]
 
 
-def walk(follower: Follower, example: Example) -> Iterator[tuple[list[Knot], list[Floats]]]:
+def walk(follower: Follower, example: Example) -> Iterator[tuple[list[PathPoint], list[Floats]]]:
     """Each step's knots and their residuals, as the auditor finds them."""
     track = follower.begin(example.task)
     for index, knots in enumerate(example.steps):

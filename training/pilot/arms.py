@@ -15,7 +15,7 @@ _MIXTURE = 5
 _EDGE = 1 - 1e-9
 
 
-class Tally(NamedTuple):
+class ArmCounts(NamedTuple):
     successes: float
     failures: float
 
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
         return 2 * sum(n * math.log(n / self.runs / max(p, 1e-300)) for n, p in cells if n)
 
 
-def advice(treated: Tally, control: Tally) -> Advice:
+def advice(treated: ArmCounts, control: ArmCounts) -> Advice:
     if not treated.runs or not control.runs:
         return "undecided"
     pooled = (treated.successes + control.successes) / (treated.runs + control.runs)
@@ -42,18 +42,18 @@ def advice(treated: Tally, control: Tally) -> Advice:
     return "intervene" if treated.rate > control.rate else "do-not-intervene"
 
 
-def interval(treated: Tally, control: Tally) -> Interval:
+def interval(treated: ArmCounts, control: ArmCounts) -> Interval:
     if not treated.runs or not control.runs:
         return -1.0, 1.0
     return _lowest(treated, control), -_lowest(control, treated)
 
 
-def _boundary(one: Tally, other: Tally) -> float:
+def _boundary(one: ArmCounts, other: ArmCounts) -> float:
     information = one.runs * other.runs / (one.runs + other.runs) / _MIXTURE
     return (1 + 1 / information) * math.log((1 + information) / ALPHA**2)
 
 
-def _lowest(one: Tally, other: Tally) -> float:
+def _lowest(one: ArmCounts, other: ArmCounts) -> float:
     from scipy.optimize import brentq, minimize_scalar  # slow to import
 
     def excess(difference: float) -> float:

@@ -1,6 +1,7 @@
-"""Pilot files: a task, an arm and a success on each line, as JSON lines or CSV."""
+"""Pilot files: a task, an arm and a success in each row, as CSV, JSON lines or a JSON array."""
 
 import io
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,19 +20,20 @@ _ARMS = ("control", "treated", "repeat")
 def read_pairs(path: Path) -> list[Pair]:
     """Refuses a file with any bad line, since leaving tasks out could bias the report."""
     text = read_text(path)
-    if text.lstrip().startswith("["):
-        raise ForewarnError(
-            f"{path} is one JSON document, and a pilot file has one object a line: "
-            "convert it with `jq -c '.[]'`"
-        )
-    with naming_line(path):
-        pairs = _pairs(_json_rows(text) if text.lstrip().startswith("{") else _csv_rows(text))
+    read, unit = {"{": (_json_lines, "line"), "[": (_json_array, "item")}.get(
+        text.lstrip()[:1], (_csv_rows, "line")
+    )
+    try:
+        with naming_line(path, unit):
+            pairs = _pairs(read(text), unit)
+    except Malformed as cause:
+        raise ForewarnError(f"{path}: {cause}") from None
     if not pairs:
         raise ForewarnError(f"{path} holds no tasks")
     return pairs
 
 
-def _pairs(rows: Iterator[Row]) -> list[Pair]:
+def _pairs(rows: Iterator[Row], unit: str) -> list[Pair]:
     tasks: dict[str, dict[str, tuple[int, bool]]] = {}
     for row in rows:
         line, task, arm = row.line, row.text("task"), row.text("arm")
@@ -40,10 +42,8 @@ def _pairs(rows: Iterator[Row]) -> list[Pair]:
         success = row.truth("success")
         runs, arm = tasks.setdefault(task, {}), arm.lower()
         if arm in runs:
-            raise BadRow(
-                line,
-                f'the task "{excerpt(task)}" is repeated: its {arm} run is on line {runs[arm][0]}',
-            )
+            earlier = f"its {arm} run is on {unit} {runs[arm][0]}"
+            raise BadRow(line, f'the task "{excerpt(task)}" is repeated: {earlier}')
         runs[arm] = line, success
     for task, runs in tasks.items():
         for arm in ("control", "treated"):
@@ -52,17 +52,24 @@ def _pairs(rows: Iterator[Row]) -> list[Pair]:
     return [Pair(**{arm: run[1] for arm, run in runs.items()}) for runs in tasks.values()]
 
 
-def _json_rows(text: str) -> Iterator[Row]:
+def _json_lines(text: str) -> Iterator[Row]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             try:
-                row = parse_json(line.encode())
+                yield _row(number, parse_json(line.encode()))
             except Malformed as cause:
                 raise BadRow(number, f"{cause}; each line must be one JSON object") from None
-            if not isinstance(row, dict):
-                raise BadRow(number, "each line must be one JSON object")
-            cells = {name: as_text(row.get(name)).strip() for name in _COLUMNS}
-            yield Row(number, {name: cell for name, cell in cells.items() if cell})
+
+
+def _json_array(text: str) -> Iterator[Row]:
+    return itertools.starmap(_row, enumerate(parse_json(text.encode()), 1))
+
+
+def _row(number: int, fields: object) -> Row:
+    if not isinstance(fields, dict):
+        raise BadRow(number, "it must be one JSON object")
+    cells = {name: as_text(fields.get(name)).strip() for name in _COLUMNS}
+    return Row(number, {name: cell for name, cell in cells.items() if cell})
 
 
 def _csv_rows(text: str) -> Iterator[Row]:

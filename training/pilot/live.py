@@ -13,7 +13,7 @@ from forewarn.schemas.fields import Arm, to_moment
 from forewarn.serving.policy import restraints
 from forewarn.training.pilot import arms
 from forewarn.training.pilot.advice import Advice, Interval, more_needed
-from forewarn.training.pilot.arms import Tally
+from forewarn.training.pilot.arms import ArmCounts
 
 # History does not store a change of mode, so the controller's decisions stand for it: a run with
 # no arm belongs to the pilot if the last decision before its end was made in pilot mode.
@@ -200,7 +200,9 @@ def report(rows: bytes) -> LiveReport:
         gain=None if difference is None else difference * share,
         interval=(low * share, high * share) if share else (low, high),
         advice=advice,
-        advice_on_known=arms.advice(*(Tally(a.successes, a.failures) for a in (treated, control))),
+        advice_on_known=arms.advice(
+            *(ArmCounts(a.successes, a.failures) for a in (treated, control))
+        ),
         runs_needed=needed,
         cause=cause,
     )
@@ -268,9 +270,9 @@ def _advice(treated: ArmReport, control: ArmReport, scale: float = 1) -> Advice:
     return pessimist if pessimist == optimist else "undecided"
 
 
-def _worst(arm: ArmReport, scale: float = 1) -> Tally:
-    return Tally(scale * arm.successes, scale * (arm.failures + arm.unknown))
+def _worst(arm: ArmReport, scale: float = 1) -> ArmCounts:
+    return ArmCounts(scale * arm.successes, scale * (arm.failures + arm.unknown))
 
 
-def _best(arm: ArmReport, scale: float = 1) -> Tally:
-    return Tally(scale * (arm.successes + arm.unknown), scale * arm.failures)
+def _best(arm: ArmReport, scale: float = 1) -> ArmCounts:
+    return ArmCounts(scale * (arm.successes + arm.unknown), scale * arm.failures)

@@ -11,7 +11,7 @@ RANK = 8
 TRIES = 6
 
 
-class Nudge(NamedTuple):
+class LowRankUpdate(NamedTuple):
     """One projection's V, as `left @ right`."""
 
     left: torch.Tensor
@@ -28,7 +28,7 @@ class Dreamer:
         self,
         gradients: Callable[[list[torch.Tensor]], tuple[float, list[torch.Tensor]]],
         loss: Callable[[], float],
-    ) -> list[Nudge] | None:
+    ) -> list[LowRankUpdate] | None:
         """Takes the batch's loss with its gradients by some weights, and its loss alone."""
         weights: list[torch.Tensor] = [layer.weight for layer in self.projections]
         try:
@@ -46,11 +46,11 @@ class Dreamer:
             with self.nudged(nudges):
                 if loss() > before:
                     return nudges
-            nudges = [Nudge(left / 2, right) for left, right in nudges]
+            nudges = [LowRankUpdate(left / 2, right) for left, right in nudges]
         return None
 
     @contextlib.contextmanager
-    def nudged(self, nudges: Sequence[Nudge] | None) -> Iterator[None]:
+    def nudged(self, nudges: Sequence[LowRankUpdate] | None) -> Iterator[None]:
         """It adds to the projections' outputs, and never writes to a weight."""
         with contextlib.ExitStack() as hooks:
             for layer, nudge in zip(self.projections, nudges or (), strict=False):
@@ -58,13 +58,13 @@ class Dreamer:
             yield
 
 
-def _cut(matrix: torch.Tensor) -> Nudge:
+def _cut(matrix: torch.Tensor) -> LowRankUpdate:
     """By a randomised SVD, which projects: it cannot lengthen the matrix."""
     left, values, right = torch.svd_lowrank(matrix, q=min(2 * RANK, *matrix.shape), niter=4)
-    return Nudge(left[:, :RANK] * values[:RANK], right[:, :RANK].T)
+    return LowRankUpdate(left[:, :RANK] * values[:RANK], right[:, :RANK].T)
 
 
-def _add(nudge: Nudge, _layer: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+def _add(nudge: LowRankUpdate, _layer: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
     left, right = (factor.to(output.dtype) for factor in nudge)
     added: torch.Tensor = inputs[0] @ right.T @ left.T
     return output + added

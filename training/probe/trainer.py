@@ -7,7 +7,7 @@ import torch
 
 from forewarn.training.lm.forest import Forest
 from forewarn.training.lm.stage import Stage
-from forewarn.training.probe.dream import Dreamer, Nudge
+from forewarn.training.probe.dream import Dreamer, LowRankUpdate
 from forewarn.training.probe.network import Network
 
 Batch = Sequence[tuple[Forest, bool]]
@@ -41,7 +41,7 @@ class ProbeTrainer(Stage):
             weight.grad = gradient
         return torch.tensor(loss, device=self.args.device)
 
-    def dream(self, batch: Batch) -> list[Nudge] | None:
+    def dream(self, batch: Batch) -> list[LowRankUpdate] | None:
         assert self._dreamer is not None
         # The same on every process, since the SVD draws random numbers.
         torch.manual_seed(self.args.seed + self.state.global_step)

@@ -19,7 +19,7 @@ from forewarn.training.reports.table import Report, Row, columns
 MARGIN = 0.1
 _RATES = ("failure", "alarm")
 
-Finding = Literal["better", "no-worse", "worse", "unknown"]
+Conclusion = Literal["better", "no-worse", "worse", "unknown"]
 
 
 class Version(Struct):
@@ -39,7 +39,7 @@ class Version(Struct):
     difference: float | None = None
     difference_low: float | None = None
     difference_high: float | None = None
-    verdict: Finding | None = None
+    verdict: Conclusion | None = None
     cause: str | None = None
     tasks: int = 0
     paired_tasks: int | None = None
@@ -141,7 +141,7 @@ def _lacking(one: Row, other: Row) -> float:
 
 def _verdict(
     change: Estimate | None, new: Row, old: Row, tasks: int, margin: float
-) -> tuple[Finding, str | None]:
+) -> tuple[Conclusion, str | None]:
     if change is None:
         return "unknown", "too few tasks have an outcome in both: send outcomes"
     # Runs that crash or are stopped have no natural outcome, and may be all the difference.

@@ -23,7 +23,7 @@ GROUPS_TO_COMPARE = 3
 _MOST_FLIPPED = 200
 
 
-class Showing(Struct, frozen=True, kw_only=True):
+class Performance(Struct, frozen=True, kw_only=True):
     bundle: str
     recall: float
     recall_interval: Interval | None
@@ -32,7 +32,7 @@ class Showing(Struct, frozen=True, kw_only=True):
     auroc: float | None
 
     @classmethod
-    def of(cls, bundle: str, runs: Sequence[Judged]) -> "Showing":
+    def of(cls, bundle: str, runs: Sequence[Judged]) -> "Performance":
         return cls(
             bundle=bundle,
             recall=metrics.recall(runs) or 0.0,
@@ -48,8 +48,8 @@ class Contest(Struct, frozen=True, kw_only=True):
     why: str
     runs: int
     groups: int
-    current: Showing
-    candidate: Showing
+    current: Performance
+    candidate: Performance
     gain: float
     """In merit, over the current bundle held to the budget."""
     p_value: float
@@ -59,7 +59,7 @@ def contest(
     current: tuple[str, Sequence[Judged]], candidate: tuple[str, Sequence[Judged]], budget: Budget
 ) -> Contest:
     """Each bundle's id, and its audits."""
-    old, new = Showing.of(*current), Showing.of(*candidate)
+    old, new = Performance.of(*current), Performance.of(*candidate)
     runs, allowed = candidate[1], budget.far - budget.reserved
     alarms = _alarms(runs)
     lead = alarms - _held_to(current[1], allowed)

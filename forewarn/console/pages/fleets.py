@@ -12,7 +12,7 @@ from msgspec import Struct
 from forewarn.console.figures import WAIT_SECONDS, Job
 from forewarn.console.sources import Facts, Sources
 from forewarn.history import alarm_counts
-from forewarn.history.activity import Activity, Seen, activity
+from forewarn.history.activity import Activity, FleetSeen, activity
 from forewarn.history.pauses import open_pauses
 from forewarn.history.store import History
 from forewarn.schemas.fields import Fleet
@@ -23,7 +23,7 @@ SHOWN = 20
 SpanName = Literal["1h", "24h", "7d", "30d"]
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     words: str
     seconds: int
     """Of one period."""
@@ -36,11 +36,11 @@ class Span(NamedTuple):
         return [datetime.fromtimestamp(slot * self.seconds, UTC) for slot in slots]
 
 
-SPANS: dict[SpanName, Span] = {
-    "1h": Span("1 hour", 120, 30),
-    "24h": Span("24 hours", 3_600, 24),
-    "7d": Span("7 days", 6 * 3_600, 28),
-    "30d": Span("30 days", 86_400, 30),
+SPANS: dict[SpanName, TimeSpan] = {
+    "1h": TimeSpan("1 hour", 120, 30),
+    "24h": TimeSpan("24 hours", 3_600, 24),
+    "7d": TimeSpan("7 days", 6 * 3_600, 28),
+    "30d": TimeSpan("30 days", 86_400, 30),
 }
 
 
@@ -87,7 +87,7 @@ async def show(sources: Sources, asked: Filter) -> Facts:
     return facts | {"work": done, "drift": drift, "serving": serving, "manifests": manifests}
 
 
-def usual_span(seen: Sequence[Seen]) -> SpanName:
+def usual_span(seen: Sequence[FleetSeen]) -> SpanName:
     """An hour while that shows everything, and else the shortest from a day up that shows a run."""
     if datetime.now(UTC) - min(fleet.first for fleet in seen) < timedelta(minutes=58):
         return "1h"
@@ -95,7 +95,7 @@ def usual_span(seen: Sequence[Seen]) -> SpanName:
     return next((n for n, span in SPANS.items() if n != "1h" and span.starts()[0] <= last), "30d")
 
 
-def work(history: History, fleets: Sequence[str], span: Span) -> dict[str, Work]:
+def work(history: History, fleets: Sequence[str], span: TimeSpan) -> dict[str, Work]:
     starts = span.starts()
     rows = activity(history, list(fleets), starts[0], span.seconds, span.periods)
     found = {(row.fleet, row.period): row for row in rows}
@@ -110,7 +110,7 @@ def work(history: History, fleets: Sequence[str], span: Span) -> dict[str, Work]
 
 
 def false_alarms(
-    job: Job, budgets: Budgets, fleet: str | None, span: Span
+    job: Job, budgets: Budgets, fleet: str | None, span: TimeSpan
 ) -> dict[str, list[FalseAlarms]]:
     """By fleet, and there with the most runs first."""
     starts = [round(start.timestamp()) for start in span.starts()]

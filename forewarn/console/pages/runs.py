@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from msgspec.structs import astuple
+
 from forewarn.console.sources import Facts, Sources
 from forewarn.history import run_list
 from forewarn.history.natural import intervened
@@ -33,6 +35,7 @@ class Filter(run_list.RunFilter, kw_only=True):
 
 
 async def show(sources: Sources, asked: Filter) -> Facts:
+    period_of(asked.since, asked.until)  # a mistake is told at once
     also = [*_conditions(asked)]
 
     def read(history: History) -> Facts:
@@ -42,10 +45,15 @@ async def show(sources: Sources, asked: Filter) -> Facts:
         passages = run_list.passages(history, page.items, asked.words)
         return {"page": page, "total": total, "passages": passages}
 
+    if asked.group or asked.pilot:  # these take as long as their reports
+        await sources.need_runs(asked.fleet)
+        lane, key = sources.lanes.reports, ("runs", astuple(asked))
+        figure = await sources.report(lane, key, lambda job: read(job.history))
+        return {"figure": figure, **(figure.value or {})}
     facts = await sources.lanes.searches.look_up(read)
     if not facts["total"]:
         await sources.need_runs(asked.fleet)
-    return facts
+    return {"figure": None, **facts}
 
 
 def _conditions(asked: Filter) -> Iterator[str]:
@@ -57,7 +65,7 @@ def _conditions(asked: Filter) -> Iterator[str]:
         others = f"source NOT IN ('unaudited', {literal(source)})"
         yield f"NOT {run_list.in_table('private_alarms_by_run', fleet, others)}"
     if asked.without:
-        named = f"{asked.without} IS NOT NULL"
+        named = f"{asked.without} != ''"
         yield f"NOT {run_list.in_table('private_starts FINAL', fleet, named)}"
     if asked.group:
         members = failure_groups.members(fleet, source, asked.group_tool, asked.group_error)

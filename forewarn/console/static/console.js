@@ -7,12 +7,15 @@ import { post, say } from "./posting.js";
 
 async function sendLetter(form) {
   const button = $("button", form), mended = form.elements.events?.value;
+  if ("conflict" in form.dataset && mended === form.elements.events.defaultValue) {
+    return say("As it is, it would be refused again. Change it first.", true);
+  }
   const ids = [decodeURIComponent(form.dataset.letter)];
   const told = await (mended === undefined ? post(button, "v1/dead-letters/resend", { ids }) : post(button, "v1/events", mended));
   if (!told) return;
   const cause = told.items?.[0].cause;
   if (cause) say(`Not sent: ${cause}.`, true);
-  else $("[role=status]", form).textContent = "Sent. If it is refused again, that makes a new dead letter.";
+  else $("[role=status]", form).textContent = "Sent.";
 }
 
 async function copy(lines) {

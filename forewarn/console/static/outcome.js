@@ -14,6 +14,29 @@ function showChange() {
   standing.hidden = seen.has(standing.dataset.revision);
 }
 
+// What is typed and not saved outlasts paging, a skip and signing in again, in this tab.
+const NAMES = ["success", "step", "agent", "reason"];
+let isAgentTyped = false;
+
+function draft(keep) {
+  const form = $("#outcome"), key = `outcome ${$("#standing").dataset.run}`;
+  try {
+    if (keep === undefined) return JSON.parse(sessionStorage.getItem(key));
+    if (keep) sessionStorage.setItem(key, JSON.stringify([form.dataset.revision, NAMES.map((name) => fields()[name].value)]));
+    else sessionStorage.removeItem(key);
+  } catch {
+    // Storage is turned off.
+  }
+}
+
+function restore() {
+  const [revision, values] = ($("#outcome") && draft()) || [];
+  if (!values) return;
+  $("#outcome").dataset.revision = revision;
+  NAMES.forEach((name, at) => (fields()[name].value = values[at]));
+  say("The outcome that you began is not saved yet.");
+}
+
 export async function save() {
   const form = $("#outcome"), { success, step, agent, reason } = form.elements;
   if (!form.reportValidity()) return;
@@ -29,6 +52,8 @@ export async function save() {
   if (!told) return $("#standing").scrollIntoView({ block: "nearest" });
   form.dataset.revision = told.revision;
   agent.value = told.agent ?? "";
+  isAgentTyped = false;
+  draft(false);
   showChange();
   say("The outcome is saved.");
   $("#next")?.click();
@@ -39,13 +64,14 @@ export function setSuccess(value) {
   const { success, step, agent } = fields();
   success.value = value;
   if (value !== "false") step.value = agent.value = "";
+  draft(true);
 }
 
 // Without an agent, the gateway takes the step's.
 export function setDecisive(number) {
-  const { success, step, agent } = fields();
-  step.value = number;
-  if (number) [success.value, agent.value] = ["false", ""];
+  fields().step.value = number;
+  if (!isAgentTyped) fields().agent.value = "";
+  setSuccess("false");
 }
 
 function settle(choice) {
@@ -56,13 +82,16 @@ function settle(choice) {
   if (choice === "mine") return save();
   fields().success.value = JSON.stringify(theirs.success ?? null);
   for (const name of ["step", "agent", "reason"]) fields()[name].value = theirs[name] ?? "";
+  draft(false);
 }
 
 main.addEventListener("input", ({ target }) => {
   if (!target.closest("#outcome")) return;
   if (target.name === "success") setSuccess(target.value);
   if (target.name === "step" && target.value) setDecisive(target.value);
+  if (target.name === "agent") isAgentTyped = Boolean(target.value);
   if (target.name === "agent" && target.value) setSuccess("false");
+  draft(true);
 });
 main.addEventListener("click", ({ target }) => {
   const { decisive, settle: choice } = target.closest("button")?.dataset ?? {};
@@ -79,4 +108,5 @@ main.addEventListener("submit", (submit) => {
   save();
 });
 main.addEventListener("renewed", showChange);
+restore();
 showChange();

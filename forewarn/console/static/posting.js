@@ -59,4 +59,4 @@ export const who = () => name.value.trim() || "console";
 
 // Each person has one mark on an alarm, so two who give no name must not count as one.
 const browser = stored("browser") ?? stored("browser", Math.random().toString(36).slice(2, 6));
-export const marker = () => (name.value.trim() || document.body.dataset.token ? who() : `console ${browser}`);
+export const marker = () => name.value.trim() || `console ${browser}`;

@@ -31,7 +31,7 @@ ALLOWANCES = {
 """The highest count of each kind that passes. A bundle may have raised some."""
 
 
-class Finding(NamedTuple):
+class Pattern(NamedTuple):
     kind: str
     times: int
     score: float
@@ -59,7 +59,7 @@ def _counts(state: State, reading: Reading, danger: Danger | None) -> list[tuple
 
 def gravest(
     state: State, reading: Reading, danger: Danger | None, allowances: Mapping[str, int]
-) -> Finding | None:
+) -> Pattern | None:
     if not (danger or reading.failure or state.loop_of(reading).stale):
         return None
     worst = None
@@ -68,12 +68,12 @@ def gravest(
         if excess > 0:
             score = 0.99 if kind.startswith(DANGER) else 1 - 0.5 / (5 + excess)
             if worst is None or score > worst.score:
-                worst = Finding(kind, times, score)
+                worst = Pattern(kind, times, score)
     return worst
 
 
 def explain(
-    finding: Finding, state: State, step: Step, reading: Reading, danger: Danger | None
+    finding: Pattern, state: State, step: Step, reading: Reading, danger: Danger | None
 ) -> Blame:
     kind, times, _ = finding
     quote, answer = quote_step(step), quote_result(step)

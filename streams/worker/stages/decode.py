@@ -10,11 +10,11 @@ from forewarn.schemas.topics import NUMBERED_KEY
 from forewarn.serving.stages.decode import Decoder
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.spans.records import KEY as SPANS_KEY
-from forewarn.streams.spans.records import PARCELS, Parcel
+from forewarn.streams.spans.records import PARCELS, SpanBatch
 from forewarn.streams.worker.stages.messages import Refusal
 from forewarn.streams.worker.timers import TIMER_KEY, Timer
 
-Item = Event | Timer | Parcel | Refusal
+Item = Event | Timer | SpanBatch | Refusal
 
 _TIMERS = msgspec.json.Decoder(list[Timer])
 

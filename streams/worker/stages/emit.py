@@ -123,7 +123,7 @@ class EmitStage:
             if own := [timer for timer in some if isinstance(timer, Timer)]:
                 self._produce(self._topics.steps, TIMER_KEY, _encode(own), partition)
             if parcel := [timer for timer in some if isinstance(timer, spans.SpanTimer)]:
-                value = _encode(spans.Parcel([*parcel]))
+                value = _encode(spans.SpanBatch([*parcel]))
                 self._produce(self._topics.steps, spans.KEY, value, partition)
 
     def _pass_on(

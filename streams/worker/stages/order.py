@@ -18,7 +18,7 @@ from forewarn.streams.asks import Ask, Reply, read_ask
 from forewarn.streams.deadlines import Deadlines
 from forewarn.streams.kafka.record import Record
 from forewarn.streams.spans.fold import Spans
-from forewarn.streams.spans.records import Parcel
+from forewarn.streams.spans.records import SpanBatch
 from forewarn.streams.worker.limits import RunLimits, RunQuota
 from forewarn.streams.worker.runs import Runs
 from forewarn.streams.worker.stages.decode import Item
@@ -81,7 +81,7 @@ class OrderStage:
                 self._take_answer(item, record, ask if index == count else None, now, work, outputs)
             elif isinstance(item, Timer):
                 self._take_timer(item, record, now, work)
-            elif isinstance(item, Parcel):
+            elif isinstance(item, SpanBatch):
                 released, refused = self.spans.take(item, record, now)
                 outputs += (*released, *map(Refusal, refused))
             else:  # a refusal, or a label, which belongs on another topic

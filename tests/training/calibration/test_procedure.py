@@ -10,7 +10,11 @@ from forewarn.serving.bundle import Bundle
 from forewarn.serving.manifest import Scope
 from forewarn.serving.seen import Seen
 from forewarn.training.calibration import procedure
-from forewarn.training.calibration.command import Wish, calibrate_runs, calibrate_traces
+from forewarn.training.calibration.command import (
+    CalibrationOptions,
+    calibrate_runs,
+    calibrate_traces,
+)
 from forewarn.training.calibration.promises import Budget
 from forewarn.training.calibration.traces import Check, Trace
 from forewarn.training.corpus import Entry
@@ -72,7 +76,7 @@ def as_runs(traces):
     ],
 )
 def test_it_chooses_the_rule_that_suits_the_scores(scores_of, kinds, recall):
-    found = calibrate_traces(traces_of(scores_of, 600), Wish(TEN)).calibrated
+    found = calibrate_traces(traces_of(scores_of, 600), CalibrationOptions(TEN)).calibrated
     assert found.rule.__struct_config__.tag in kinds
     assert alarms(found, traces_of(scores_of, 1_000, seed=1)[1::2]).mean() > recall
 
@@ -82,7 +86,9 @@ def test_each_rule_keeps_its_promise_on_runs_that_come_in_groups(rule):
     unseen, rates = traces_of(steady_drift, 600, seed=999)[::2], []
     for seed in range(25):
         traces = traces_of(steady_drift, 90, seed, copies=3)
-        found = calibrate_traces(traces, Wish(Budget(0.2, insists=True), rule, seed)).calibrated
+        found = calibrate_traces(
+            traces, CalibrationOptions(Budget(0.2, insists=True), rule, seed)
+        ).calibrated
         assert found.calibration.promise == "confident"
         rates.append(alarms(found, unseen).mean())
     assert 0.04 < np.mean(rates) < 0.16
@@ -105,7 +111,7 @@ def test_the_promise_s_runs_change_nothing_of_the_rule_but_its_value():
 
 @pytest.mark.parametrize("rule", ["threshold", "steps", "history"])
 def test_production_alarms_on_the_runs_that_calibration_expects(rule):
-    found = calibrate_traces(traces_of(steady_drift, 200), Wish(TEN, rule)).calibrated
+    found = calibrate_traces(traces_of(steady_drift, 200), CalibrationOptions(TEN, rule)).calibrated
     bundle = Bundle("b", manifest(rule=found.rule, scaling=found.scaling), Obedient())
     unseen = traces_of(steady_drift, 100, seed=1)
     live = [audit.alarm is not None for audit in audit_runs(bundle, as_runs(unseen))]
@@ -119,7 +125,9 @@ def test_the_promise_covers_the_check_at_the_gate():
             return [0.7 if step.phase == "pending" else 0.1 for _, step in batch]
 
     runs = as_runs(traces_of(spike, 60)[::2])
-    result = calibrate_runs(Bundle("b", manifest(), Nervous(), Seen()), runs, Wish(TEN))
+    result = calibrate_runs(
+        Bundle("b", manifest(), Nervous(), Seen()), runs, CalibrationOptions(TEN)
+    )
     assert result.calibrated.rule.value == 0.7
 
 
@@ -134,19 +142,19 @@ def test_scaled_scores_are_the_chances_of_failure(rule):
         )
         for n, chance in enumerate(chances)
     ]
-    scaling = calibrate_traces(traces, Wish(TEN, rule)).calibrated.scaling
+    scaling = calibrate_traces(traces, CalibrationOptions(TEN, rule)).calibrated.scaling
     for chance in (0.1, 0.3, 0.7):
         assert scaling.apply(expit(3 * logit(chance) + 2)) == pytest.approx(chance, abs=0.04)
 
 
 def test_scores_that_point_the_wrong_way_keep_their_order():
     backwards = traces_of(lambda random, failed: spike(random, not failed), 60)
-    scaling = calibrate_traces(backwards, Wish(TEN)).calibrated.scaling
+    scaling = calibrate_traces(backwards, CalibrationOptions(TEN)).calibrated.scaling
     assert 0.4 < scaling.apply(0.3) < scaling.apply(0.9) < 0.6
 
 
 def test_without_outcomes_the_budget_is_of_all_runs():
-    result = calibrate_traces(traces_of(spike, 500, labelled=False), Wish(TEN))
+    result = calibrate_traces(traces_of(spike, 500, labelled=False), CalibrationOptions(TEN))
     assert result.calibrated.calibration.of == "all"
     assert 0.05 < alarms(result.calibrated, traces_of(spike, 2_000, seed=1)).mean() <= 0.1
     assert "no promise on false alarms" in " ".join(result.notes)
@@ -162,26 +170,29 @@ def test_without_outcomes_the_budget_is_of_all_runs():
 )
 def test_few_groups_give_the_weaker_promise_by_name(successful, confidence, promise, note):
     traces = traces_of(spike, 2 * successful, copies=10)
-    result = calibrate_traces(traces, Wish(Budget.asked_for(0.1, confidence)))
+    result = calibrate_traces(traces, CalibrationOptions(Budget.asked_for(0.1, confidence)))
     assert result.calibrated.calibration.promise == promise
     assert note in " ".join(result.notes)
 
 
 def test_outcomes_that_lie_apart_get_a_threshold_between_them():
     traces = traces_of(lambda random, failed: [0.9 if failed else random.uniform(0, 0.1)], 60)
-    found = calibrate_traces(traces, Wish(TEN)).calibrated
+    found = calibrate_traces(traces, CalibrationOptions(TEN)).calibrated
     assert 0.2 < found.scaling.undo(found.rule.value) < 0.7
 
 
 def test_groups_of_uneven_size_get_a_warning():
     even = traces_of(spike, 100)
-    told = [" ".join(calibrate_traces(t, Wish(TEN)).notes) for t in (even, even + even[:1] * 9)]
+    told = [
+        " ".join(calibrate_traces(t, CalibrationOptions(TEN)).notes)
+        for t in (even, even + even[:1] * 9)
+    ]
     assert ["up to 10 runs" in notes for notes in told] == [False, True]
 
 
 def test_the_noisier_fleet_sets_the_value():
     calm, noisy = traces_of(spike, 60), traces_of(steady_drift, 60, fleet="noisy")
-    found = calibrate_traces(calm + noisy, Wish(TEN, "threshold")).calibrated
+    found = calibrate_traces(calm + noisy, CalibrationOptions(TEN, "threshold")).calibrated
     assert found.calibration.scopes == (Scope("default"), Scope("noisy"))
     assert not alarms(found, noisy[::2]).any()
 
@@ -189,11 +200,15 @@ def test_the_noisier_fleet_sets_the_value():
 @pytest.mark.parametrize(
     ("traces", "wish", "cause"),
     [
-        ([], Wish(TEN), "no runs"),
-        (traces_of(spike, 16, copies=9), Wish(TEN), "needs 1 more successful group,"),
-        (traces_of(spike, 90)[1::2], Wish(TEN), "every run with an outcome failed"),
-        (traces_of(spike, 200)[::2], Wish(TEN, "history"), "20 failed runs"),
-        (traces_of(spike, 90, labelled=False), Wish(TEN, "history"), "needs outcomes"),
+        ([], CalibrationOptions(TEN), "no runs"),
+        (traces_of(spike, 16, copies=9), CalibrationOptions(TEN), "needs 1 more successful group,"),
+        (traces_of(spike, 90)[1::2], CalibrationOptions(TEN), "every run with an outcome failed"),
+        (traces_of(spike, 200)[::2], CalibrationOptions(TEN, "history"), "20 failed runs"),
+        (
+            traces_of(spike, 90, labelled=False),
+            CalibrationOptions(TEN, "history"),
+            "needs outcomes",
+        ),
     ],
 )
 def test_unusable_scores_are_refused(traces, wish, cause):
@@ -203,7 +218,9 @@ def test_unusable_scores_are_refused(traces, wish, cause):
 
 @pytest.mark.parametrize(("successful", "promise"), [(60, "on-average"), (150, "confident")])
 def test_by_default_a_confident_promise_must_leave_most_of_the_budget(successful, promise):
-    result = calibrate_traces(traces_of(spike, 2 * successful), Wish(Budget(0.1), "threshold"))
+    result = calibrate_traces(
+        traces_of(spike, 2 * successful), CalibrationOptions(Budget(0.1), "threshold")
+    )
     assert result.calibrated.calibration.promise == promise
     assert ("the rate is under" in " ".join(result.notes)) == (promise == "on-average")
 
@@ -218,13 +235,13 @@ def of_version(traces, version):
 
 def test_the_promise_is_for_the_mix_and_for_a_version_once_it_has_the_runs():
     few = [t for v in "abcdef" for t in of_version(traces_of(spike, 12, ord(v)), v)]
-    assert calibrate_traces(few, Wish(Budget(0.1))).calibrated.calibration.scopes == (
+    assert calibrate_traces(few, CalibrationOptions(Budget(0.1))).calibrated.calibration.scopes == (
         Scope("default"),
     )
     calm, noisy = (
         of_version(traces_of(spike, 3_000), "a"),
         of_version(traces_of(steady_drift, 300), "b"),
     )
-    found = calibrate_traces(calm + noisy, Wish(Budget(0.1), "threshold")).calibrated
+    found = calibrate_traces(calm + noisy, CalibrationOptions(Budget(0.1), "threshold")).calibrated
     assert [scope.agent_version for scope in found.calibration.scopes] == [None, "a", "b"]
     assert 0.03 < alarms(found, noisy[::2]).mean() <= 0.1

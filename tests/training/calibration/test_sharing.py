@@ -11,7 +11,7 @@ from forewarn.serving.bundle import Bundle
 from forewarn.serving.policy.policy import Policies, Policy
 from forewarn.serving.seen import Seen
 from forewarn.training import metrics
-from forewarn.training.calibration.command import Wish, calibrate_runs
+from forewarn.training.calibration.command import CalibrationOptions, calibrate_runs
 from forewarn.training.calibration.promises import Budget
 from tests.support.auditors import Obedient, manifest
 
@@ -35,7 +35,9 @@ def runs_of(count, seed, loops=(0.3, 0.2), inventions=(0.04, 0.4), fleet="defaul
 
 def calibrated(runs, **budget):
     draft = Bundle("b", manifest(), Obedient(), Seen())
-    found, notes, _ = calibrate_runs(draft, runs, Wish(Budget(0.1, **budget), "threshold"))
+    found, notes, _ = calibrate_runs(
+        draft, runs, CalibrationOptions(Budget(0.1, **budget), "threshold")
+    )
     fields = {"rule": found.rule, "scaling": found.scaling}
     return Bundle("b", manifest(found.calibration, **fields), Obedient()), " ".join(notes)
 
@@ -48,7 +50,6 @@ def alarms(bundle, runs, **policy):
 def test_a_costly_check_is_switched_off_and_the_auditor_gets_what_the_others_leave():
     bundle, said = calibrated(runs_of(1_000, 0))
     assert bundle.manifest.calibration.checks_off == ("loop",) and "`loop` is switched off" in said
-    assert bundle.manifest.format_needed == 3
     unseen = runs_of(2_000, 1)
     judged = [metrics.judge(audit) for audit in audit_runs(bundle, unseen, policies=Policies())]
     assert 0.06 < metrics.false_alarm_rate(judged) <= 0.1 and metrics.recall(judged) > 0.5

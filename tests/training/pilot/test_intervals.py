@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from benchmarks import pilot as simulated
 from forewarn.training.pilot import arms
-from forewarn.training.pilot.arms import Tally
+from forewarn.training.pilot.arms import ArmCounts
 from forewarn.training.pilot.paired import Changes
 
 COUNT = st.integers(0, 30) | st.integers(0, 10**6)
@@ -37,7 +37,7 @@ def test_the_intervals_cover_a_gain_that_is_not_zero_and_are_narrow():
     random = np.random.default_rng(0)
     paired = [Changes(*c).interval() for c in random.multinomial(400, [0.3, 0.6, 0.1], 60)]
     live = [
-        arms.interval(Tally(t, 300 - t), Tally(c, 900 - c))
+        arms.interval(ArmCounts(t, 300 - t), ArmCounts(c, 900 - c))
         for t, c in random.binomial([300, 900], [0.6, 0.4], (60, 2)).tolist()
     ]
     for intervals in (paired, live):
@@ -56,6 +56,6 @@ def test_paired_advice_is_what_its_interval_says(changes):
     agrees(changes.advice(), changes.interval(), (changes.rescued - changes.broken) / sum(changes))
 
 
-@given(*[st.builds(Tally, COUNT, COUNT).filter(any)] * 2)
+@given(*[st.builds(ArmCounts, COUNT, COUNT).filter(any)] * 2)
 def test_live_advice_is_what_its_interval_says(one, other):
     agrees(arms.advice(one, other), arms.interval(one, other), one.rate - other.rate)

@@ -5,8 +5,8 @@ from zlib import crc32
 
 import pytest
 
-from forewarn.serving.fast.tally import Tally
 from forewarn.serving.fast.text import words
+from forewarn.serving.fast.word_sums import WordSums
 
 
 class Values(dict[bytes, int]):
@@ -20,7 +20,7 @@ class Values(dict[bytes, int]):
 FIELDS = [Values(seed) for seed in range(3)]
 
 
-def check(tally: Tally, texts: list[str]) -> None:
+def check(tally: WordSums, texts: list[str]) -> None:
     found = [words(text) for text in texts]
     sums = [sum(FIELDS[n % 3][word] for word in some) for n, some in enumerate(found)]
     assert tally.of(texts) == ([len(some) for some in found], sums)
@@ -28,7 +28,7 @@ def check(tally: Tally, texts: list[str]) -> None:
 
 @pytest.mark.parametrize("rows", [0, 1, 12, 256, 600])
 def test_new_known_and_displaced_words_count_once_in_each_text(rows: int) -> None:
-    chance, tally = random.Random(rows), Tally(FIELDS)
+    chance, tally = random.Random(rows), WordSums(FIELDS)
     vocabulary = [
         "".join(chance.choices("abcD7é窯\0-", k=chance.randrange(20))) for _ in range(9_000)
     ]
@@ -39,4 +39,4 @@ def test_new_known_and_displaced_words_count_once_in_each_text(rows: int) -> Non
 
 
 def test_texts_without_any_word() -> None:
-    check(Tally(FIELDS), ["", " ", "--"] * 50)
+    check(WordSums(FIELDS), ["", " ", "--"] * 50)

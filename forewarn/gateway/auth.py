@@ -24,7 +24,7 @@ def add_routes(app: web.Application, routes: Iterable[Route]) -> None:
         app.setdefault(ROUTES, {})[route.handler] = route
 
 
-def door(keyring: Keyring, sessions: Sessions | None) -> Middleware:
+def authenticate(keyring: Keyring, sessions: Sessions | None) -> Middleware:
     async def holder(request: web.Request) -> Grant:
         """origins.py keeps other sites from posting with a person's cookie."""
         secret = "" if keyring.is_open else bearer(request.headers.get("Authorization", ""))

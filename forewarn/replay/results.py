@@ -55,7 +55,7 @@ GROUP BY fleet, run_id, attempt
 _ALARMS = "SELECT * FROM alarms WHERE (fleet, run_id, attempt) IN {keys} ORDER BY time, id"
 
 
-class Tally(Struct, frozen=True):
+class RunResult(Struct, frozen=True):
     fleet: str
     run_id: str
     attempt: int
@@ -73,10 +73,10 @@ class Tally(Struct, frozen=True):
     reused: int
 
 
-async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, Tally]:
+async def read_tallies(client: Client, keys: Iterable[RunKey]) -> dict[RunKey, RunResult]:
     """Covers as many of the first keys as fit into one query."""
     rows = await client.query(_TALLIES.format(keys=next(_as_sql(keys))))
-    tallies = msgspec.json.Decoder(Tally).decode_lines(rows)
+    tallies = msgspec.json.Decoder(RunResult).decode_lines(rows)
     return {(tally.fleet, tally.run_id, tally.attempt): tally for tally in tallies}
 
 

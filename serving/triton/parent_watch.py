@@ -23,7 +23,7 @@ _LOOK_SECONDS = 0.2
 _STOP_SECONDS = 30
 
 
-class Lifeline:
+class ParentWatch:
     """The model's end. Under a Triton that someone else started, it does nothing."""
 
     def __init__(self) -> None:

@@ -33,7 +33,7 @@ _VALUE_MASK, _VALUE_OFFSET = 2**_WORD_SHIFT - 1, 2 ** (_WORD_SHIFT - 1)
 _Numbers = NDArray[np.int64]
 
 
-class Tally:
+class WordSums:
     """Texts come in rows, one for each field. A field gives any word a value of under 2**29."""
 
     def __init__(self, fields: Sequence[Mapping[bytes, int]]) -> None:

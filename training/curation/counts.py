@@ -9,7 +9,7 @@ class Unfinished(Exception):
 
 
 @dataclass
-class Tally:
+class CurationCounts:
     runs: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By fate, and then by cause."""
     injections: Counter[str] = field(default_factory=Counter)
