@@ -56,9 +56,14 @@ test test-browser test-faults test-models test-agents: $(READY)
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder -m "$(MARKS)"
 
 # The pure core. It needs no torch, Java or browser.
-CORE := tests/schemas tests/serving
+CORE := --ignore tests/schemas/test_limits.py tests/schemas tests/serving/checks \
+	tests/serving/dangerous tests/training/pilot/test_paired.py \
+	$(patsubst %,tests/serving/test_%.py,audit bundle cookbook fast order policy_rules rules) \
+	$(patsubst %,tests/logs/test_%.py,agents_logs lookalikes messages) \
+	$(patsubst %,tests/streams/test_%.py,checkpoints guards partition state_machine) \
+	tests/otlp/test_ordering.py tests/training/test_evaluation.py tests/training/test_review.py
 test-quick: $(QUICK)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m core $(CORE)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(CORE)
 
 # The lower end of each range in pyproject.toml. `make release-check` tries the upper.
 OLDEST := .cache/oldest
@@ -67,7 +72,8 @@ test-oldest: $(READY)
 	$(BIN)/python -m infra.release.oldest > $(OLDEST)/constraints.txt
 	$(BIN)/python -m pip --python $(OLDEST)/bin/python install --quiet --no-compile \
 		--constraint $(OLDEST)/constraints.txt --editable '.[grpc,mcp,plots,test]' --editable sdk
-	$(OLDEST)/bin/pytest --numprocesses 3 --dist loadgroup -m "core or oldest" $(CORE)
+	$(OLDEST)/bin/pytest --numprocesses 3 --dist loadgroup $(CORE) tests/access/test_reading.py \
+		tests/otlp/test_answers.py tests/pipeline/test_manual.py tests/streams/webhooks/test_formats.py
 
 # History on the oldest ClickHouse that it supports, a long-term release.
 test-lts: $(READY)

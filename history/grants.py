@@ -1,4 +1,4 @@
-"""The grants that Forewarn needs on a server: docs/history.md."""
+"""The grants that Forewarn needs on a server: docs/reference/history.md."""
 
 import re
 

@@ -1,6 +1,6 @@
 # Every role and command. Build it from the project's folder:
 #   docker build -f infra/Dockerfile -t forewarn .
-# docs/reference/deploying.md shows how to run it.
+# docs/guides/deploy.md shows how to run it.
 FROM python:3.11-slim-bookworm AS build
 
 # Extras, with commas. `judge` asks Triton and `flow` runs its encoder. Neither brings torch.

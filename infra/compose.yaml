@@ -1,5 +1,5 @@
 # Forewarn on one machine. Run compose/setup.sh once, and then `docker compose up -d` in this
-# folder. docs/reference/deploying.md has the rest.
+# folder. docs/guides/deploy.md has the rest.
 name: forewarn
 
 x-service: &service

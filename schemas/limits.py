@@ -1,4 +1,4 @@
-"""Limits on input. docs/reference/events.md lists them with what happens past each."""
+"""Limits on input. docs/reference/events.md and formats.md list them."""
 
 # An event fits into one record under Kafka's default `message.max.bytes` of 1 MiB.
 EVENT_BYTES = 1_000_000

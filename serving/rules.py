@@ -57,7 +57,7 @@ FRESH = Trail()
 
 
 def history_features(score: float, step: int, trail: Trail) -> list[float]:
-    """Stored weights mean nothing under other features. See docs/reference/calibration.md."""
+    """Stored weights mean nothing under other features."""
     now, time = trail.after(score), math.log1p(step)
     scores = score, trail.last if trail.steps else score, now.highest
     means = now.total / now.steps, now.total_odds / now.steps

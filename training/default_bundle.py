@@ -55,7 +55,7 @@ CREDITS = {
 _ABOUT = (
     "This is the default bundle. It scores every step, and leaves alarms to the checks and rules "
     "until `forewarn calibrate` has set a threshold on your own runs. `forewarn train fast` starts "
-    "from its weights. `make bundle` rebuilds it, and docs/reference/fast.md has its figures."
+    "from its weights. `make bundle` rebuilds it, and docs/figures.md has its figures."
 )
 _DATA = (
     "## Data\n\nThe runs were converted to Forewarn's run files from the sources below. Their "

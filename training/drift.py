@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
 
 
 class Drift(Struct, frozen=True, kw_only=True):
-    """docs/reference/promotion.md describes each field."""
+    """docs/reference/promotion.md describes the method."""
 
     fleet: str
     agent_version: str | None

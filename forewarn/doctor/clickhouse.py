@@ -16,7 +16,7 @@ def check_rights(history: History) -> Iterator[Result]:
     elif wide := grants.beyond_history(history):
         detail = (
             "the user reaches beyond history, so Forewarn's own checks must hold users' SQL. "
-            f"Give it only the grants in docs/history.md. It has: {wide[0][:200]}"
+            f"Give it only the grants in docs/reference/history.md. It has: {wide[0][:200]}"
         )
         yield Result("history", "grants", "warning", detail)
     else:

@@ -1,7 +1,7 @@
 """Keeps one fleet from taking the gateway, Kafka or the workers from the others.
 
 Each fleet has two accounts, so that a flood of events leaves its gate calls alone. All figures are
-this process's own. docs/reference/access.md states the rules.
+this process's own. docs/guides/secure.md states the rules.
 """
 
 import math

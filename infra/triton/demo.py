@@ -22,7 +22,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     caveat = (
         f"{TRIAL_MODEL} proves the path, and is far too small to judge: its alarms are guesses.\n"
-        "docs/reference/judge.md recommends models."
+        "docs/guides/use-a-language-model.md names others."
     )
     print(caveat, "\n\nStarting Triton. The first start downloads 270 MB of weights.", flush=True)
     with tempfile.TemporaryDirectory() as scratch:

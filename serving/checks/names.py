@@ -1,4 +1,4 @@
-"""The checks by name. docs/checks.md says what each one looks for."""
+"""The checks by name. docs/reference/checks.md says what each one looks for."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args

@@ -29,8 +29,22 @@ def test_a_flag_for_one_history_beats_a_setting_for_another(tmp_path):
         ("prot = 1", {}, "f.toml: Object contains unknown field `prot`"),
         ("port = ", {}, "is not TOML"),
         ("port = 1".encode("utf-16"), {}, "is not UTF-8"),
-        ("", {"FOREWARN_GAP_SECONDS": "soon"}, "FOREWARN_GAP_SECONDS: Expected `float`"),
-        ('[fleets.a]\nmode = "force"', {}, "force"),
+        (
+            "",
+            {"FOREWARN_GAP_SECONDS": "soon"},
+            "FOREWARN_GAP_SECONDS: `gap_seconds` must be a number",
+        ),
+        (
+            '[fleets.a]\nmode = "ENFORCE"',
+            {},
+            "`fleets.a.mode` must be one of enforce, pilot, shadow",
+        ),
+        ("[fleets.a]\nmod = 1", {}, "unknown field `mod` - in `fleets.a`"),
+        (
+            '[[fleets.a.rules]]\nname = "r"\nwhen = "true"\naction = "hold"',
+            {},
+            r"`fleets.a.rules\[0\].action` must be one of none,",
+        ),
     ],
 )
 def test_a_bad_setting_names_its_source(tmp_path, text, variables, cause):

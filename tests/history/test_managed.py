@@ -22,7 +22,7 @@ from infra.kafka.local import free_port
 from tests.history.filled import fill, select
 from tests.support.commands import command
 
-MANUAL = (Path(__file__).parents[2] / "docs/history.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/history.md").read_text()
 GRANTS = re.findall(r"^(GRANT .*) TO forewarn;$", MANUAL, re.M)
 READS = ["GRANT SELECT ON forewarn.*"]
 TIME = datetime(2026, 3, 1, 14, 0, 0, 250, UTC)

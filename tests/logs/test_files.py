@@ -133,7 +133,7 @@ def test_memory_does_not_grow_with_the_runs_in_a_file(tmp_path, monkeypatch, nam
         finally:
             tracemalloc.stop()
 
-    for module in ("documents", "records", "reading"):
+    for module in ("documents", "records"):
         monkeypatch.setattr(f"forewarn.schemas.formats.{module}.CHUNK_BYTES", 2**14)
     peak(1)
     assert peak(200) < 2 * peak(20)

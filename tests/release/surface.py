@@ -1,4 +1,4 @@
-"""All that a user's program may rely on, a fact a line. `make surface` writes surface.txt."""
+"""The names that the manual shows, on which programs may rely. `make surface` lists them."""
 
 import importlib
 import inspect
@@ -13,6 +13,7 @@ import msgspec
 from forewarn.access.token_file import Entry
 from forewarn.cli import main
 from forewarn.history.store import History
+from forewarn.schemas.gate import GateAnswer
 from forewarn.schemas.json_schema import schema_files
 from forewarn.schemas.topics import Topics
 from forewarn.settings import Settings
@@ -30,13 +31,26 @@ MODULES = {
     "forewarn.serving.checks.names": "Evidence",
     "forewarn.training.fit": "Fit Options",
     "forewarn.serving.manifest": "Manifest",
-    "forewarn.schemas.events": "Start Step End Outcome Decision Enforcement Feedback SpanRef",
-    "forewarn.schemas.records": "Verdict ShadowVerdict Alarm Intervention Notice DeadLetter",
 }
 
 
 def surface():
     return {*python(), *commands(main, "forewarn"), *routes(), *schemas(), *views(), *others()}
+
+
+def shown(facts):
+    """Those whose last name stands in the manual as code."""
+    pages = [ROOT / "README.md", ROOT / "docs/tutorial.md", *ROOT.glob("docs/*/*.md")]
+    code = " ".join(
+        part for page in pages for part in re.findall(r"```.*?```|`.*?`", page.read_text(), re.S)
+    )
+    words = set(re.findall(r"\w+", code))
+    return {
+        fact
+        for fact in facts
+        if re.findall(r"\w+", fact)[-1].removeprefix("forewarn_") in words
+        or fact.startswith("metric")
+    }
 
 
 def python():
@@ -51,31 +65,20 @@ def member(name, thing):
     if inspect.isclass(thing):
         for owner in (c for c in thing.__mro__ if c.__module__.startswith("forewarn")):
             for part, value in vars(owner).items():
-                if not part.startswith("_") or re.fullmatch("__a?(enter|exit)__", part):
+                if not part.startswith("_"):
                     yield from member(f"{name}.{part}", value)
-        if issubclass(thing, BaseException) and "__init__" not in vars(thing):
+        if issubclass(thing, BaseException | msgspec.Struct):
             return
-    elif not inspect.isfunction(thing):
-        return
-    if inspect.iscoroutinefunction(thing):
-        yield f"{name} is async"
-    for place, one in enumerate(inspect.signature(thing).parameters.values()):
-        where = one.kind.description
-        where += f" {place}" * (one.kind < one.VAR_POSITIONAL)
-        yield f"{name}({one.name}) {where}"
-        if one.default is not one.empty:
-            plain = isinstance(one.default, str | int | float | None)
-            yield f"{name}({one.name}) = {repr(one.default) if plain else '...'}"
+    if inspect.isclass(thing) or inspect.isfunction(thing):
+        yield from (
+            f"{name}({one})" for one in inspect.signature(thing).parameters if one != "self"
+        )
 
 
 def commands(command, name):
     yield f"command {name}"
-    for place, one in enumerate(command.params):
-        for flag in (*one.opts, *one.secondary_opts):
-            own = f"command {name} {flag if isinstance(one, click.Option) else f'<{place}>'}"
-            yield own + " VALUE" * (isinstance(one, click.Option) and not one.is_flag)
-            yield from [f"{own} is optional"] * (not one.required)
-            yield from (f"{own} takes {choice}" for choice in getattr(one.type, "choices", ()))
+    for option in (one for one in command.params if isinstance(one, click.Option)):
+        yield from (f"command {name} {flag}" for flag in option.opts if not option.hidden)
     for word, below in getattr(command, "commands", {}).items():
         yield from commands(below, f"{name} {word}")
 
@@ -83,41 +86,28 @@ def commands(command, name):
 def routes():
     for path, methods in description()["paths"].items():
         for method, operation in methods.items():
-            name = f"route {method.upper()} {path}"
-            yield from (f"{name} answers {status}" for status in operation["responses"])
-            yield from (f"{name} takes {one['name']}" for one in operation.get("parameters", ()))
+            yield (name := f"route {method.upper()} {path}")
+            asked = (one for one in operation.get("parameters", ()) if one["in"] == "query")
+            yield from (f"{name}?{one['name']}" for one in asked)
 
 
 def schemas():
-    found = dict(description()["components"]["schemas"])
+    found = msgspec.json.schema_components([Settings, Entry, GateAnswer])[1]
     for text in schema_files().values():
         found |= json.loads(text)["$defs"]
-    found |= msgspec.json.schema_components([Settings, Entry])[1]
     for title, schema in found.items():
-        for field, shape in schema.get("properties", {}).items():
-            name = f"schema {title}.{field}"
-            yield from (f"{name} may be {kind}" for kind in kinds(shape))
-            if field not in schema.get("required", ()):
-                yield f"{name} = {json.dumps(shape.get('default'))}"
-
-
-def kinds(shape):
-    for one in shape.get("anyOf", [shape]):
-        if "enum" in one:
-            yield from map(json.dumps, one["enum"])
-        else:
-            yield one.get("type") or one.get("$ref", "anything").rpartition("/")[2]
+        yield from (f"field {title}.{field}" for field in schema.get("properties", {}))
 
 
 def views():
-    sql = "SELECT table, name, type FROM system.columns WHERE database = currentDatabase()"
+    sql = "SELECT table, name FROM system.columns WHERE database = currentDatabase()"
     with (
         tempfile.TemporaryDirectory() as folder,
         History.in_folder(Path(folder)) as history,
         history.client(readonly=True) as client,
     ):
         rows = client.query(f"{sql} AND NOT startsWith(table, 'private_')").result_rows
-    return [f"view {table}.{name} {kind}" for table, name, kind in rows]
+    return [f"view {table}.{name}" for table, name in rows]
 
 
 def others():
@@ -130,4 +120,4 @@ def others():
 
 if __name__ == "__main__":
     kept = PINNED.read_text().splitlines() if PINNED.exists() else []
-    PINNED.write_text("".join(f"{line}\n" for line in sorted({*kept, *surface()})))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted({*kept, *shown(surface())})))

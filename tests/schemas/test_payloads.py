@@ -95,11 +95,13 @@ def test_a_broken_document_is_one_refusal(payload):
     assert (events, refusal.position) == ([], None)
 
 
-def test_an_event_in_latin_1_costs_its_array_only_itself():
-    payload = json.dumps([step(0), step(1, result="é"), step(2)], ensure_ascii=False)
-    events, (refusal,) = read_events(payload.encode("latin-1"))
+def test_an_event_in_latin_1_costs_its_line_or_its_whole_array():
+    steps = [json.dumps(one, ensure_ascii=False) for one in (step(0), step(1, result="é"), step(2))]
+    events, (refusal,) = read_events("\n".join(steps).encode("latin-1"))
     assert [event.step for event in events] == [0, 2]
     assert str(refusal).startswith("event 1: not UTF-8")
+    events, (refusal,) = read_events(f"[{','.join(steps)}]".encode("latin-1"))
+    assert not events and str(refusal).startswith("not UTF-8")
 
 
 def test_too_many_events_are_refused_together():

@@ -46,6 +46,16 @@ def test_a_file_reads_as_a_clean_one(path, save):
     assert list(read_runs([path])) == RUNS
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_lines_that_end_in_cr_and_numbers_as_text_read_as_clean_ones(path, indent):
+    clean, runs = list(read_runs([path])), [*map(json.loads, path.read_text().splitlines())]
+    for run in runs:
+        run["steps"] = [step | {"step": str(n)} for n, step in enumerate(run["steps"])]
+    text = "\n".join(json.dumps(run, indent=indent) for run in runs)
+    path.write_bytes(text.replace("\n", "\r").encode())
+    assert list(read_runs([path])) == clean
+
+
 def test_a_broken_first_line_costs_no_other(path):
     path.write_text('{"run_id": "cut", "steps": [{"tool": "a",\n' + path.read_text())
     faults = []

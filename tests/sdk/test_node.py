@@ -96,7 +96,7 @@ def test_a_paused_call_keeps_its_process_alive(project, gateway):
 
 
 def test_the_first_example_of_the_docs(project, gateway):
-    page = (typescript.SOURCE.parents[1] / "docs/reference/typescript.md").read_text()
+    page = (typescript.SOURCE.parents[1] / "docs/reference/sdk.md").read_text()
     example = re.search(r"```ts\n.*?\n(.*?)```", page, re.S)[1]
     given = "process.env.FOREWARN_URL = url; const refund = String, messages = [];"
     ran(project, given + example, gateway.url)

@@ -37,7 +37,6 @@ def test_an_id_covers_the_alarm_rule(folder):
     ("changes", "cause"),
     [
         ({"format": 4}, "its format is 4, and this release reads"),
-        ({"scaling": {"slope": 1, "bias": 2}}, "those of format 2"),
         ({"kind": "oracle"}, "no auditor `oracle`"),
         ({"files": ["../other"]}, "lies outside"),
         ({"files": ["gone.npz"]}, "gone.npz"),

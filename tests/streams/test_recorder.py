@@ -54,7 +54,7 @@ class Desk:
             self.recorder.producer.close()
         (ready := threading.Event()).set()
         eraser = SimpleNamespace(
-            ready=ready, writing=threading.Lock(), ledger=StoredTombstones(self.history)
+            ready=ready, writing=threading.Lock(), stored=StoredTombstones(self.history)
         )
         self.recorder = Recorder(self.broker, self.history, eraser, NO_MASK)
 

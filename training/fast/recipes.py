@@ -1,4 +1,4 @@
-"""The settings of a fit. docs/reference/fast.md says how they were chosen."""
+"""The settings of a fit. docs/figures.md says how they were chosen."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -126,7 +126,7 @@ class ArmReport(Struct, frozen=True, kw_only=True):
 
 
 class LiveReport(Struct, frozen=True, kw_only=True):
-    """docs/reference/pilot.md describes each field. A share of nothing is None."""
+    """docs/guides/run-a-pilot.md describes it. A share of nothing is None."""
 
     runs: int
     share: float

@@ -39,7 +39,7 @@ class Changes(NamedTuple):
 
 
 class PairedReport(Struct, frozen=True, kw_only=True):
-    """docs/reference/pilot.md describes each field. A share of nothing is None."""
+    """docs/guides/run-a-pilot.md describes it. A share of nothing is None."""
 
     tasks: int
     failures: int

@@ -43,7 +43,7 @@ class Use(Struct):
 
 
 class FleetReport(Struct, kw_only=True):
-    """docs/reference/reports.md describes each field."""
+    """docs/reference/reports.md describes it."""
 
     fleet: str
     next_step: Step

@@ -1,4 +1,4 @@
-# No secret goes in here: the chart only names Secrets that exist. See docs/reference/deploying.md.
+# No secret goes in here: the chart only names Secrets that exist. See docs/guides/deploy.md.
 
 image:
   repository: forewarn # built from infra/Dockerfile, and pushed to your registry

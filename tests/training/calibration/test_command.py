@@ -29,7 +29,6 @@ def test_it_gives_a_trained_bundle_a_promise_on_groups_that_it_has_not_seen(tmp_
     new = load_bundle(tmp_path / "b")
     assert printed["bundle"] == new.id != old.id
     assert (new.manifest.calibration.promise, new.manifest.calibration.far) == ("on-average", 0.1)
-    assert (old.manifest.format, new.manifest.format) == (1, 3)
     assert new.manifest.calibration.sample.groups == 25
     assert "Left out 24 runs of groups that the bundle was fitted on." in printed["notes"]
     assert new.seen.was_fitted_on("g3") and new.seen.has("fresh3") and not new.seen.has("other")

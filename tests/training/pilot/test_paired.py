@@ -105,8 +105,10 @@ def test_files_as_people_save_them(tmp_path, text):
         ('{"task": "a", "success": true}', "line 1: `arm` is missing"),
         ('{"task": "a", "arm": "control", "success": null}', "line 1: `success` is missing"),
         (as_json_lines(pairs(1)) + "{oops", "line 3: not JSON"),
-        (as_json_lines(pairs(1)) + "3", "line 3: each line must be one JSON object"),
-        ("[]", "is one JSON document"),
+        (as_json_lines(pairs(1)) + "3", "line 3: it must be one JSON object"),
+        ("[]", "holds no tasks"),
+        ('[{"task": "a"}]', "item 1: `arm` is missing"),
+        ('[{"task": "a"', "not JSON"),
         (HEADER, "holds no tasks"),
         ("", "holds no tasks"),
     ],
@@ -115,6 +117,12 @@ def test_files_as_people_save_them(tmp_path, text):
 def test_a_bad_file_gets_one_line_that_names_the_place(run, text, cause):
     (message,) = run(text, status=1).splitlines()
     assert cause in message
+
+
+def test_an_array_reads_as_lines_do(tmp_path):
+    lines = as_json_lines(tasks := pairs(2, 1, 1, 3))
+    (tmp_path / "pilot").write_text(json.dumps([*map(json.loads, lines.splitlines())], indent=2))
+    assert read_pairs(tmp_path / "pilot") == tasks
 
 
 def test_a_file_does_not_go_with_the_flags_of_a_live_pilot(run):
