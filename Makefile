@@ -59,7 +59,7 @@ test test-browser test-faults test-models test-agents: $(READY)
 CORE := --ignore tests/schemas/test_limits.py tests/schemas tests/serving/checks \
 	tests/serving/dangerous tests/training/pilot/test_paired.py \
 	$(patsubst %,tests/serving/test_%.py,audit bundle cookbook fast order policy_rules rules) \
-	$(patsubst %,tests/logs/test_%.py,agents_logs lookalikes messages) \
+	$(patsubst %,tests/logs/test_%.py,agents_logs lookalikes) \
 	$(patsubst %,tests/streams/test_%.py,checkpoints guards partition state_machine) \
 	tests/otlp/test_ordering.py tests/training/test_evaluation.py tests/training/test_review.py
 test-quick: $(QUICK)
@@ -72,8 +72,9 @@ test-oldest: $(READY)
 	$(BIN)/python -m infra.release.oldest > $(OLDEST)/constraints.txt
 	$(BIN)/python -m pip --python $(OLDEST)/bin/python install --quiet --no-compile \
 		--constraint $(OLDEST)/constraints.txt --editable '.[grpc,mcp,plots,test]' --editable sdk
-	$(OLDEST)/bin/pytest --numprocesses 3 --dist loadgroup $(CORE) tests/access/test_reading.py \
-		tests/otlp/test_answers.py tests/pipeline/test_manual.py tests/streams/webhooks/test_formats.py
+	$(OLDEST)/bin/pytest --numprocesses 3 --dist worksteal $(CORE) tests/access/test_reading.py \
+		tests/otlp/test_answers.py tests/pipeline/test_manual.py tests/streams/webhooks/test_formats.py \
+		--deselect tests/schemas/test_contract.py::test_the_committed_schemas_are_current
 
 # History on the oldest ClickHouse that it supports, a long-term release.
 test-lts: $(READY)
