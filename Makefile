@@ -73,7 +73,7 @@ test-oldest: $(READY)
 	$(BIN)/python -m pip --python $(OLDEST)/bin/python install --quiet --no-compile \
 		--constraint $(OLDEST)/constraints.txt --editable '.[grpc,mcp,plots,test]' --editable sdk
 	$(OLDEST)/bin/pytest --numprocesses 3 --dist worksteal $(CORE) tests/access/test_reading.py \
-		tests/otlp/test_answers.py tests/pipeline/test_manual.py tests/streams/webhooks/test_formats.py \
+		tests/otlp/test_answers.py tests/otlp/test_telemetry.py tests/pipeline/test_manual.py tests/streams/webhooks/test_formats.py \
 		--deselect tests/schemas/test_contract.py::test_the_committed_schemas_are_current
 
 # History on the oldest ClickHouse that it supports, a long-term release.

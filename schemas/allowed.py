@@ -1,7 +1,8 @@
 """What a field of a form or of the settings allows, in words."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -27,6 +28,8 @@ def fault_of(value: Any, kind: Any, path: str = "") -> str | None:
 
 def _parts(value: Any, kind: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
     kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+    if get_origin(kind) in (Union, UnionType):
+        yield from (part for one in get_args(kind) for part in _parts(value, one, path))
     if isinstance(value, list) and get_origin(kind) is tuple:
         yield from ((item, get_args(kind)[0], f"{path}[{at}]") for at, item in enumerate(value))
     elif isinstance(value, dict) and get_origin(kind) is dict:
@@ -42,7 +45,8 @@ def _allowed(info: inspect.Type) -> str | None:
             return _allowed(info.type)
         case inspect.UnionType():
             kinds = [_allowed(t) for t in info.types if not isinstance(t, inspect.NoneType)]
-            return " or ".join(filter(None, kinds)) if all(kinds) else None
+            words = " or ".join(filter(None, kinds)).replace(" or one of ", ", ")
+            return words if all(kinds) else None
         case inspect.LiteralType():
             return f"one of {', '.join(map(str, info.values))}"
         case inspect.BoolType():

@@ -22,7 +22,8 @@ _PARTS = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY_OF_FIELDS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_LINE = re.compile(rb"\S[^\n]*")
+_LINE = re.compile(rb"\S[^\r\n]*")
+_ARRAY_START = re.compile(rb"\[\s*[\[{]")
 _EVENT_LINE = re.compile(rb'(?=.*"(?:type|run_id)")\{.*\}\s*$')
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _TOO_DEEP = f"nested deeper than the limit of {limits.NESTING} levels"
@@ -224,15 +225,18 @@ def _event_of(value: Any) -> Event:
 
 
 def _split(payload: bytes) -> list[Any]:
-    """The values of one JSON document, or else the payload's lines."""
+    """The items of an array, one JSON document, or else the payload's lines."""
     if not (text := payload.removeprefix(codecs.BOM_UTF8).lstrip()):
         raise Malformed("empty: expected an event, an array of events, or one event a line")
-    is_array = text.startswith(b"[")
+    is_array = _ARRAY_START.match(text)
+    if is_array and not json_values.holds_more(text, limits.REQUEST_VALUES):
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):  # it takes no NaN
+            return [bytes(part) for part in _within_count(_PARTS.decode(text))]
     try:
         whole = parse_json(payload, limits.REQUEST_VALUES if is_array else limits.EVENT_BYTES)
     except Malformed:
         lines = [] if is_array else _within_count(_lines(text))
-        if lines[1:] and any(map(_EVENT_LINE.match, lines)):
+        if lines[1:] and lines[0].strip() != b"{" and any(map(_EVENT_LINE.match, lines)):
             return lines
         raise
     return _within_count(whole) if isinstance(whole, list) else [whole]

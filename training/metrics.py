@@ -274,6 +274,12 @@ def interval(
     return _interval(_statistic(metric, runs), runs, resamples, seed)
 
 
+def unanimous_interval(share: float, groups: int) -> Interval:
+    """The exact binomial one, for a share of 0 or 1, on which all resamples would agree."""
+    reach = 0.025 ** (1 / groups)
+    return (reach, 1.0) if share else (0.0, 1 - reach)
+
+
 def difference_interval(
     metric: Metric,
     first: Sequence[Judged],

@@ -21,7 +21,7 @@ _CAUSES_SHOWN = 5
 @options.config
 @options.as_json
 def audit(config: Path | None, as_json: bool, **flags: Any) -> None:
-    """Audit logs, or history, as a worker would: with the auditor, checks and rules."""
+    """Find the steps that went wrong in your agents' logs, or in history."""
     from forewarn.serving.audit import audit_runs
     from forewarn.serving.policy.policy import Policies
 
@@ -48,8 +48,9 @@ def audit(config: Path | None, as_json: bool, **flags: Any) -> None:
                     out.print(*map(describe_alarm, raised), sep="\n")
     if not as_json and runs:
         out.print(
-            f"{counted(alarms, 'alarm')} in {counted(runs, 'run')} of {counted(steps, 'step')} "
-            f"({causes.total():,} unaudited), by {bundle.manifest.kind} bundle {bundle.id}"
+            f"{counted(alarms, 'alarm')} in {counted(runs, 'run')}, from "
+            f"{counted(steps, 'step')} ({causes.total():,} unaudited), "
+            f"by {bundle.manifest.kind} bundle {bundle.id}"
         )
     for cause, count in causes.most_common(_CAUSES_SHOWN):
         warn(f"{counted(count, 'step')} unaudited: {cause}")

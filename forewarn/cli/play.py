@@ -48,7 +48,7 @@ def _pipeline_options(command: Callable[..., None]) -> Callable[..., None]:
 def demo(
     seed: int, scenario: str, serve: bool, config: Path | None, as_json: bool, **flags: Any
 ) -> None:
-    """Watch a simulated fleet go through the whole pipeline."""
+    """Watch Forewarn audit a simulated fleet of agents."""
     from forewarn.cli.pilot import describe_live
     from forewarn.demo import approval, fleet, pilots
 

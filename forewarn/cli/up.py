@@ -41,7 +41,10 @@ _REPORT_SECONDS = 5
 @options.bundles
 @options.as_json
 def up(config: Path | None, roles: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Run the gateway, a worker, the controller and the recorder, until a signal."""
+    """Start Forewarn and its console, and keep running until Ctrl-C.
+
+    It runs all four roles, or those that --role names.
+    """
     import uvloop
 
     from forewarn.reloading import Reloader

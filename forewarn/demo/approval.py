@@ -39,7 +39,7 @@ async def play(client: Client, say: Callable[[str], None]) -> list[str]:
     say("  Its agent asks the gate before it refunds 900 euros.")
     answer = await client.gate([Start(**run, task="Refund a damaged sofa"), asked])
     if answer.action != "pause" or (alarm := answer.alarm_id) is None:
-        say(f"  The gate says {answer.action}: this pipeline's settings lack that rule.")
+        say(f"  The gate says {answer.action}, as expected of settings that lack that rule.")
         await client.send_events(closing)
         return []
     say(f"  PAUSED   {answer.reason}")

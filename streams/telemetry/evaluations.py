@@ -1,15 +1,17 @@
 """Verdicts as evaluation events, on the spans that their steps came from."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.logs import Logger
 
 from forewarn.schemas.events import SpanRef
 from forewarn.schemas.records import Alarm, Verdict
 from forewarn.streams.telemetry.tracing import context_of
+
+if TYPE_CHECKING:
+    from opentelemetry.logs import Logger
 
 Which = Literal["none", "alarms", "all"]
 EVENT = "gen_ai.evaluation.result"

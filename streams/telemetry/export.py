@@ -9,11 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 from importlib.metadata import version
 
 from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics.export import MetricExportResult
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -26,6 +23,15 @@ from forewarn.streams.roles import ROLES
 from forewarn.streams.telemetry.bridge import snapshot
 from forewarn.streams.telemetry.evaluations import EVALUATIONS, Which
 from forewarn.streams.telemetry.tracing import DERIVED, TRACING
+
+try:
+    from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+    from opentelemetry.sdk.logs import LoggerProvider
+    from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+except ImportError:  # their names before 1.46, to which Pydantic AI holds an environment
+    from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+    from opentelemetry.sdk._logs import LoggerProvider
+    from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
 
 log = logging.getLogger(__name__)
 

@@ -39,6 +39,7 @@ def test_a_flag_for_one_history_beats_a_setting_for_another(tmp_path):
             {},
             "`fleets.a.mode` must be one of enforce, pilot, shadow",
         ),
+        ('mask = ["email"]', {}, r"`mask\[0\]` must be one of cards, emails, secrets"),
         ("[fleets.a]\nmod = 1", {}, "unknown field `mod` - in `fleets.a`"),
         (
             '[[fleets.a.rules]]\nname = "r"\nwhen = "true"\naction = "hold"',

@@ -72,6 +72,7 @@ def test_the_guides_from_their_first_command_to_their_last(tmp_path, monkeypatch
 def test_the_tutorial_gives_what_it_shows(tmp_path):
     """In a shell, and with each edit of the settings."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path := tmp_path / "tutorial").mkdir()
     path = f"{Path(FOREWARN).parent}{os.pathsep}{os.defpath}"
     variables, up, printed = {"PATH": path, "HOME": str(tmp_path)}, None, ""
     taken = 'forewarn_settings_reloads_total{result="taken"}'

@@ -95,13 +95,21 @@ def test_a_broken_document_is_one_refusal(payload):
     assert (events, refusal.position) == ([], None)
 
 
-def test_an_event_in_latin_1_costs_its_line_or_its_whole_array():
-    steps = [json.dumps(one, ensure_ascii=False) for one in (step(0), step(1, result="é"), step(2))]
-    events, (refusal,) = read_events("\n".join(steps).encode("latin-1"))
+@pytest.mark.parametrize("form", ["[{},{},{}]", "{}\n{}\n{}", "{}\r{}\r{}"])
+def test_an_event_in_latin_1_costs_only_itself(form):
+    steps = (json.dumps(one, ensure_ascii=False) for one in (step(0), step(1, result="é"), step(2)))
+    events, (refusal,) = read_events(form.format(*steps).encode("latin-1"))
     assert [event.step for event in events] == [0, 2]
     assert str(refusal).startswith("event 1: not UTF-8")
-    events, (refusal,) = read_events(f"[{','.join(steps)}]".encode("latin-1"))
-    assert not events and str(refusal).startswith("not UTF-8")
+
+
+def test_a_broken_document_is_refused_whole_and_a_stray_line_alone():
+    end = b'{"type": "end", "run_id": "r"}'
+    for document in (b'{\n"type": "step", "result": [\n%s\n],\n}', b"[\n%s\n{"):
+        events, (refusal,) = read_events(document % end)
+        assert not events and str(refusal).startswith("not JSON")
+    events, (refusal,) = read_events(b"[INFO] hello\n" + end)
+    assert len(events) == 1 and refusal.position == 0
 
 
 def test_too_many_events_are_refused_together():

@@ -93,7 +93,7 @@ def on_result(found: Calibrated, budget: Budget) -> list[str]:
         likely = " (likely {:.0%} to {:.0%})".format(*outlook.interval) if outlook.interval else ""
         notes.append(
             f"Expect it to catch about {outlook.recall:.0%} of failed runs{likely}, as it did of "
-            f"{outlook.failed:,} that it was not fitted on."
+            f"{outlook.failed:,} that were held out of the fit."
         )
         if outlook.at_full_budget - outlook.recall >= _WORTH_SAYING:
             notes.append(

@@ -159,4 +159,6 @@ def _outlook(failed: Sequence[Peak], value: float, at_full_budget: float) -> Exp
     judged = [Judged(g, True, level, 1, None, 0 if level > value else None) for g, level in failed]
     most = sum(peak.level > min(value, at_full_budget) for peak in failed) / len(failed)
     interval = metrics.interval(metrics.recall, judged)
-    return ExpectedRecall(metrics.recall(judged) or 0, interval, most, len(failed))
+    if (recall := metrics.recall(judged) or 0) in (0, 1):
+        interval = metrics.unanimous_interval(recall, len({group for group, _ in failed}))
+    return ExpectedRecall(recall, interval, most, len(failed))

@@ -192,7 +192,6 @@ def _doubt(found: Estimate, groups: int) -> None:
     A share of 0 or 1 among `groups` gets the exact binomial bound, and anything else no interval.
     """
     if found.interval and groups and found.value in (0, 1):
-        reach = 0.025 ** (1 / groups)
-        found.interval = (reach, 1.0) if found.value else (0.0, 1 - reach)
+        found.interval = metrics.unanimous_interval(found.value, groups)
     elif found.interval and found.interval[0] == found.interval[1]:
         found.interval = None

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,9 +21,9 @@ _ARMS = ("control", "treated", "repeat")
 def read_pairs(path: Path) -> list[Pair]:
     """Refuses a file with any bad line, since leaving tasks out could bias the report."""
     text = read_text(path)
-    read, unit = {"{": (_json_lines, "line"), "[": (_json_array, "item")}.get(
-        text.lstrip()[:1], (_csv_rows, "line")
-    )
+    is_array = re.match(r"\s*\[\s*[{\]]", text)
+    read = _json_array if is_array else _json_lines if text.lstrip()[:1] == "{" else _csv_rows
+    unit = "item" if is_array else "line"
     try:
         with naming_line(path, unit):
             pairs = _pairs(read(text), unit)
