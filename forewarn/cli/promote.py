@@ -151,7 +151,9 @@ def _warn_if_uncalibrated(folder: Path, fleet: str) -> None:
     if not read_manifest(folder).calibration.covers(fleet):
         warn(
             f"this bundle is not calibrated for the fleet {fleet!r}: its budget is no promise "
-            "there, and its alarms are acted on only with act_uncalibrated"
+            "there, and its alarms are not acted on. Calibrate it on runs of that fleet, with "
+            "`forewarn export` and `forewarn calibrate --auditor`, or set act_uncalibrated = true "
+            "in the fleet's settings"
         )
 
 

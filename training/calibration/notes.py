@@ -38,7 +38,7 @@ def on_promise(
             "and this one may exceed that.",
             f"With {have}, the runs are too few for a confident promise"
             + ("" if budget.insists else " that leaves most of the budget to use")
-            + f", which needs {confident - most:,} more.",
+            + f", which needs {counted(confident - most, f'more {noun(budget)}')}.",
         ]
     else:
         return [
@@ -93,8 +93,14 @@ def on_result(found: Calibrated, budget: Budget) -> list[str]:
         likely = " (likely {:.0%} to {:.0%})".format(*outlook.interval) if outlook.interval else ""
         notes.append(
             f"Expect it to catch about {outlook.recall:.0%} of failed runs{likely}, as it did of "
-            f"{outlook.failed:,} that were held out of the fit."
+            f"{outlook.failed:,} that it scored without having learnt from them."
         )
+        if outlook.by_checks:
+            added = round(outlook.recall, 2) - round(outlook.by_checks, 2)
+            notes.append(
+                f"The checks that stay on catch {outlook.by_checks:.0%} by themselves, so the "
+                f"auditor adds {added:.0%}."
+            )
         if outlook.at_full_budget - outlook.recall >= _WORTH_SAYING:
             notes.append(
                 "More successful runs would let it spend its whole budget, and catch about "

@@ -16,7 +16,7 @@ from forewarn.training.bootstrap import Interval
 from forewarn.training.calibration import choice, shortage
 from forewarn.training.calibration.promises import Budget, Peak, promised_threshold, threshold
 from forewarn.training.calibration.shapes import SHAPES, RuleName, fit_scaling
-from forewarn.training.calibration.sharing import CheckHits, peak_with, share_budget
+from forewarn.training.calibration.sharing import BY_A_CHECK, CheckHits, peak_with, share_budget
 from forewarn.training.calibration.traces import Trace
 from forewarn.training.corpus import Entry, sample_of
 from forewarn.training.metrics import Judged
@@ -36,6 +36,8 @@ class ExpectedRecall(NamedTuple):
     recall: float
     interval: Interval | None
     at_full_budget: float
+    by_checks: float
+    """The part of `recall` that the checks have without the auditor."""
     failed: int
 
 
@@ -161,4 +163,5 @@ def _outlook(failed: Sequence[Peak], value: float, at_full_budget: float) -> Exp
     interval = metrics.interval(metrics.recall, judged)
     if (recall := metrics.recall(judged) or 0) in (0, 1):
         interval = metrics.unanimous_interval(recall, len({group for group, _ in failed}))
-    return ExpectedRecall(recall, interval, most, len(failed))
+    by_checks = sum(peak.level == BY_A_CHECK for peak in failed) / len(failed)
+    return ExpectedRecall(recall, interval, most, by_checks, len(failed))

@@ -73,7 +73,8 @@ def _start(corpus: Corpus, options: Options) -> tuple[Model | None, list[str]]:
     if not isinstance(bundle.auditor, FastAuditor):
         raise ForewarnError(f"--from needs a `fast` bundle of this release, unlike {options.start}")
     if bundle.seen is None or any(map(bundle.seen.was_fitted_on, corpus.groups)):
-        return None, [f"It starts from nothing, since the bundle {bundle.id} has seen these tasks."]
+        name = options.start or "the default bundle"
+        return None, [f"It starts from nothing, since {name} has seen these tasks."]
     return bundle.auditor.model, []
 
 

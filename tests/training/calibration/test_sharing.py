@@ -1,6 +1,7 @@
 """One budget for the checks and the auditor."""
 
 import random
+import re
 
 import pytest
 
@@ -54,6 +55,16 @@ def test_a_costly_check_is_switched_off_and_the_auditor_gets_what_the_others_lea
     judged = [metrics.judge(audit) for audit in audit_runs(bundle, unseen, policies=Policies())]
     assert 0.06 < metrics.false_alarm_rate(judged) <= 0.1 and metrics.recall(judged) > 0.5
     assert alarms(bundle, unseen[:100]) == {("obedient", True), ("check:invented-id", True)}
+
+
+def test_the_auditor_is_not_credited_with_what_the_checks_catch():
+    runs = runs_of(1_000, 0)
+    invented = [run.steps[-1].tool == "pay" for run in runs if not run.outcome.success]
+    _, said = calibrated(runs)
+    found = re.search(r"catch about (\d+)%.* catch (\d+)% by themselves.* adds (\d+)%", said)
+    together, checks, auditor = map(int, found.groups())
+    assert checks == round(100 * sum(invented) / len(invented))
+    assert auditor > 0 and together == checks + auditor
 
 
 def test_a_check_that_fits_the_budget_and_catches_less_than_the_auditor_would_goes_too():
