@@ -22,7 +22,7 @@ from forewarn.schemas.sensitive import (
     as_line,
     cards_in,
     is_reference,
-    is_secret_name,
+    is_secret_entry,
     is_secret_pair,
     program_of,
 )
@@ -145,7 +145,9 @@ class Mask:
                 if value[:1] in "{[ \t\r\n" and (inner := _json_in(value)):
                     values.append(inner)
             elif type(value) is dict:
-                if self._by_key and (any(map(is_secret_name, value)) or is_secret_pair(value)):
+                if self._by_key and (
+                    any(map(is_secret_entry, value, value.values())) or is_secret_pair(value)
+                ):
                     return True
                 values += value
                 values += value.values()
@@ -194,7 +196,8 @@ class Mask:
         seen: dict[str, int] = {}
         for name, value in entries.items():
             if self._by_key and (
-                is_secret_name(name) or (name in ("value", "Value") and is_secret_pair(entries))
+                is_secret_entry(name, value)
+                or (name in ("value", "Value") and is_secret_pair(entries))
             ):
                 is_schema = in_schema and isinstance(value, dict)
                 value = (_without_samples if is_schema else _hidden)(value, depth)

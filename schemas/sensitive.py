@@ -17,6 +17,7 @@ _QUOTE = r"""\\*["']"""
 _IS = r"(?:\*\*)? *(?:: *\w+ +=|=>|:=|[:=])(?:\*\* )?[ \t]*"
 """Between a name and its value: in settings, in code with or without a type, and in Markdown."""
 _WORD = r"""([^\s"'\\&,;=<|-][^\s"'\\&,;=<|]*=*)"""
+_LONG_TOKEN = r"[\w.~+/-]{24,}=*"
 _PEM = r"-----%s [A-Z ]*PRIVATE KEY(?: BLOCK)?-----"
 _PREFIXED = (
     r"((?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|hf_|npm_"
@@ -49,7 +50,7 @@ PATTERNS: dict[Kind, tuple[str, ...]] = {
         rf"""{_SECRET_NAME}(?:{_QUOTE})?{_IS}b?\\*"([^\s"\\](?:[^"\n]*[^"\n\\])?)\\*\"""",
         rf"""{_SECRET_NAME}(?:{_QUOTE})?{_IS}b?\\*'([^\s'\\](?:[^'\n]*[^'\n\\])?)\\*'""",
         rf"(?:--(?:{_SECRET_NAME}|token) +|(?:TOKEN|[?&]token|--token)=)(?:{_QUOTE})?{_WORD}",
-        rf"(?i:token)(?:{_QUOTE})? *[:=] *(?:{_QUOTE})?([\w.~+/-]{{24,}}=*)",
+        rf"(?i:token)(?:{_QUOTE})? *[:=] *(?:{_QUOTE})?({_LONG_TOKEN})",
         r"""(?i:cookie): *([\w.-]+=[^\n"'\\]+)""",
         rf"{_SECRET_NAME}`?{_IS}`([^\s`]+)`",
         rf"<[\w:-]*{_SECRET_NAME}>([^<\n]+)</",
@@ -88,24 +89,32 @@ def is_reference(found: bytes, before: bytes) -> bool:
     return is_bare and _REFERENCE.fullmatch(found) is not None
 
 
-def is_secret_name(name: str) -> bool:
-    return _ends_in_secret(name[-24:].lower())
+def is_secret_entry(name: str, value: Any) -> bool:
+    """Not every token is a secret. As in a text, one is if it is long or is named in capitals."""
+    ending = name[-24:].lower()
+    return _ends_in_secret(ending) or (
+        type(value) is str
+        and ending.endswith("token")
+        and (name.endswith("TOKEN") or re.fullmatch(_LONG_TOKEN, value) is not None)
+    )
 
 
 def is_secret_pair(entries: dict[str, Any]) -> bool:
     """As in `{"name": "DB_PASSWORD", "value": …}`."""
     if "value" in entries:
-        name = entries.get("name") or entries.get("key")
+        name, value = entries.get("name") or entries.get("key"), entries["value"]
+    elif "Value" in entries:
+        name, value = entries.get("Name") or entries.get("Key"), entries["Value"]
     else:
-        name = "Value" in entries and (entries.get("Name") or entries.get("Key"))
-    return isinstance(name, str) and is_secret_name(name)
+        return False
+    return isinstance(name, str) and is_secret_entry(name, value)
 
 
 def as_line(words: list[Any], program: Any = None) -> str:
     """A command's words, or a header's two, as they would be written together. Else nothing."""
     if not all(type(word) is str for word in words):
         return ""
-    if len(words) == 2 and is_secret_name(words[0]) and len(words[1]) >= _LONG_VALUE:
+    if len(words) == 2 and is_secret_entry(*words) and len(words[1]) >= _LONG_VALUE:
         return ": ".join(words)
     if not any(word[:1] == "-" for word in words):
         return ""

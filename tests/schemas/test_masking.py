@@ -81,6 +81,27 @@ def test_names_and_numbers_are_masked_and_no_entry_is_lost():
     }
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("CI_JOB_TOKEN", "abcdefgh1", True),
+        ("jira_token", "a1B2" * 6, True),
+        ("X-Vault-Token", "s." + "a1B2" * 6, True),
+        ("oauthToken", "a1B2" * 6 + "==", True),
+        ("eos_token", "<|endoftext|>", False),
+        ("from_token", "USDC", False),
+        ("max_tokens", "a1B2" * 6, False),
+    ],
+)
+def test_a_token_is_judged_alike_in_a_text_and_in_a_field(name, value, is_secret):
+    forms = [f"{name}={value}", {name: value}, json.dumps({name: value})]
+    forms += [{"name": name, "value": value}, {"Key": name, "Value": value}]
+    for form in forms:
+        step = event("step", step=0, arguments={"env": form})
+        assert SECRETS.of(step) == Mask(["secrets"]).of(step)
+        assert (value not in json.dumps(SECRETS.of(step).arguments)) == is_secret, form
+
+
 def test_ids_stay_so_that_a_run_can_be_found_and_erased():
     names = dict.fromkeys(("run_id", "fleet", "subject", "group"), "ada@example.com")
     start = MASK.of(event("start", **names, task="ada@example.com", tags=["ada@example.com"]))
