@@ -1,6 +1,7 @@
 """What a fleet wants done about an alarm."""
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,9 +18,12 @@ from forewarn.serving.policy.facts import OF_THE_RUN
 from forewarn.serving.policy.rules import DANGEROUS_COMMAND, UNAUDITED, Response, Rule
 from forewarn.serving.stages.tasks import Allowed
 
+log = logging.getLogger(__name__)
+
 CONTROLLER = "controller"
 """The `by` of the decisions that a policy gives."""
 
+_MOST_WARNINGS = 20
 _Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 
 
@@ -124,9 +128,20 @@ class Policies:
         self, fleets: Mapping[str, Policy] | None = None, others: Policy = _SHADOW
     ) -> None:
         self.fleets, self._others = fleets or {}, others
+        self._warned_of: set[str] = set()
 
     def of(self, fleet: str) -> Policy:
-        return self.fleets.get(fleet, self._others)
+        if (policy := self.fleets.get(fleet)) is not None:
+            return policy
+        # A misspelt name would leave an agent unguarded without a word.
+        if self.fleets and len(self._warned_of) < _MOST_WARNINGS and fleet not in self._warned_of:
+            self._warned_of.add(fleet)
+            log.warning(
+                "the fleet %r is in shadow mode with no rules, since the settings name only %s",
+                fleet,
+                ", ".join(map(repr, sorted(self.fleets))),
+            )
+        return self._others
 
 
 AUDITOR_ALONE = Policies(

@@ -151,3 +151,16 @@ def test_a_misspelt_check_is_refused_at_load(tmp_path):
     (tmp_path / "f.toml").write_text("[fleets.a.checks]\nloops = false")
     with pytest.raises(ForewarnError, match="no check `loops`, only loop, "):
         load_settings(tmp_path / "f.toml", {})
+
+
+def test_a_fleet_that_the_settings_leave_out_is_named_once(caplog):
+    policies = Policies({"office": Policy("enforce")})
+    modes = [policies.of(fleet).mode for fleet in ("office", "ofice", "ofice")]
+    assert modes == ["enforce", "shadow", "shadow"]
+    assert Policies().of("any").mode == "shadow"
+    assert caplog.messages == [
+        "the fleet 'ofice' is in shadow mode with no rules, since the settings name only 'office'"
+    ]
+    for number in range(100):
+        policies.of(f"f{number}")
+    assert len(caplog.messages) == 20
