@@ -106,9 +106,9 @@ def _list_pauses(url: str | None, config: Path | None, as_json: bool) -> None:
     for pause in pauses:
         run = excerpt(f"{pause['fleet']}/{pause['run_id']}", 300)
         out.print(f"{run}, since {pause['since'][:19]} UTC: {excerpt(pause['reason'] or '', 600)}")
+        alarm = excerpt(pause["alarm_id"], 8_192)
         for action in ("resume", "stop"):
-            command = f"forewarn decide {excerpt(pause['alarm_id'], 8_192)} {action}"
-            out.print(f"  {command}", soft_wrap=True)
+            out.print(f"  forewarn decide {alarm} {action}", soft_wrap=True)
     out.print(f"{counted(len(pauses), 'open pause')}", style="dim")
 
 

@@ -160,8 +160,11 @@ def _outlook(failed: Sequence[Peak], value: float, at_full_budget: float) -> Exp
         return None
     judged = [Judged(g, True, level, 1, None, 0 if level > value else None) for g, level in failed]
     most = sum(peak.level > min(value, at_full_budget) for peak in failed) / len(failed)
-    interval = metrics.interval(metrics.recall, judged)
-    if (recall := metrics.recall(judged) or 0) in (0, 1):
-        interval = metrics.unanimous_interval(recall, len({group for group, _ in failed}))
+    recall = metrics.recall(judged) or 0
+    interval = (
+        metrics.unanimous_interval(recall, len({group for group, _ in failed}))
+        if recall in (0, 1)
+        else metrics.interval(metrics.recall, judged)
+    )
     by_checks = sum(peak.level == BY_A_CHECK for peak in failed) / len(failed)
     return ExpectedRecall(recall, interval, most, by_checks, len(failed))

@@ -21,9 +21,10 @@ _ARMS = ("control", "treated", "repeat")
 def read_pairs(path: Path) -> list[Pair]:
     """Refuses a file with any bad line, since leaving tasks out could bias the report."""
     text = read_text(path)
-    is_array = re.match(r"\s*\[\s*[{\]]", text)
-    read = _json_array if is_array else _json_lines if text.lstrip()[:1] == "{" else _csv_rows
-    unit = "item" if is_array else "line"
+    if re.match(r"\s*\[\s*[{\]]", text):
+        read, unit = _json_array, "item"
+    else:
+        read, unit = _json_lines if text.lstrip()[:1] == "{" else _csv_rows, "line"
     try:
         with naming_line(path, unit):
             pairs = _pairs(read(text), unit)
